@@ -1,0 +1,146 @@
+// Package backend is the seam between the scheduler and the devices.
+//
+// A back end is handed a whole [Cycle], never a tensor operation, so it is free
+// to fuse. It keeps only three things from one cycle to the next: the KV pages,
+// and for each slot a [Sampler] and the tokens that were picked for it.
+package backend
+
+import (
+	"errors"
+	"math"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// PageSize is the number of positions whose keys and values one KV page holds.
+const PageSize = 16
+
+// PagesFor returns the number of pages that hold the given number of positions.
+func PagesFor(positions int) int { return (positions + PageSize - 1) / PageSize }
+
+var (
+	// ErrNoDevice means that a device is absent or cannot hold the model.
+	ErrNoDevice = errors.New("no such device")
+	// ErrDeviceLost means that a back end failed and can only be closed.
+	ErrDeviceLost = errors.New("device lost")
+)
+
+// A Backend runs cycles in the order in which they were submitted. One
+// goroutine at a time calls it. It trusts its caller to respect [Limits] and
+// the model's sizes, so users' input is checked before it gets here.
+//
+// Errors from Submit, Flush and Wait wrap [ErrDeviceLost].
+type Backend interface {
+	// Info describes the device. It does not change.
+	Info() Info
+	// Submit queues a cycle without waiting for it. The cycle and all that it
+	// points to belong to the back end until Wait has returned for it.
+	Submit(*Cycle) error
+	// Flush tells the device to start on what has been submitted.
+	Flush() error
+	// Wait flushes, blocks until the cycle has run and fills in its results.
+	// Cycles are waited for in the order of Submit.
+	Wait(*Cycle) error
+	// ReadBandwidth measures how many bytes a second the device reads from its
+	// memory. It takes well under a second. No cycle may be in flight.
+	ReadBandwidth() (float64, error)
+	// Close drains the device and frees everything. Cycles that were not
+	// waited for are dropped.
+	Close() error
+}
+
+// Config is what every back end is built from, beside a checkpoint. A back end
+// copies the weights: it does not use the checkpoint once it is built.
+type Config struct {
+	Weights model.Precision
+
+	// FirstBlock and Blocks give the range of blocks to run. Blocks of 0 means
+	// all from FirstBlock on. Only a range that starts the model embeds, and
+	// only one that ends it answers picks; see [Cycle.Input].
+	FirstBlock, Blocks int
+
+	// Slots is the number of sequences that may run at once.
+	Slots int
+	// KVBytes caps the memory of the KV pages. With 0 the back end takes room
+	// for Slots full contexts, or what the device can spare if that is less.
+	// There is always room for one full context and one more page.
+	KVBytes int64
+	// Tokens is the number of ids that may be sampled, or 0 for all. Rows of a
+	// padded vocabulary beyond it still count in the softmax.
+	Tokens int
+
+	Logger *zap.Logger // never nil
+}
+
+// Range returns the blocks to run as a half-open interval.
+func (c Config) Range(m model.Config) (first, end int) {
+	if c.Blocks == 0 {
+		return c.FirstBlock, m.Blocks
+	}
+	return c.FirstBlock, c.FirstBlock + c.Blocks
+}
+
+// Sampled returns the number of ids that may be sampled.
+func (c Config) Sampled(m model.Config) int {
+	if c.Tokens == 0 {
+		return m.Vocab
+	}
+	return min(c.Tokens, m.Vocab)
+}
+
+// Pages returns the size of the KV pool, given the bytes of a page and the
+// bytes that the device can spare.
+func (c Config) Pages(m model.Config, pageBytes, spareBytes int64) int {
+	context := PagesFor(m.Context)
+	pages := c.KVBytes / pageBytes
+	if c.KVBytes == 0 {
+		pages = min(int64(c.Slots*context), spareBytes/pageBytes)
+	}
+	return max(int(min(pages, math.MaxInt32)), context+1)
+}
+
+// AttentionScale returns the factor of a block's attention scores.
+func AttentionScale(m model.Config, block int) float32 {
+	scale := 1.0
+	if !m.UnscaledAttention {
+		scale /= math.Sqrt(float64(m.HeadSize()))
+	}
+	if m.ScaleByBlock {
+		scale /= float64(block + 1)
+	}
+	return float32(scale)
+}
+
+// Info describes a back end.
+type Info struct {
+	Device      string // as a user names it: "cpu", "opencl:0"
+	Name        string // as its maker names it
+	Driver      string // the driver's version, if there is a driver
+	Method      string // how cycles run: "avx512", "fused", "coils", "portable coils"
+	WeightBytes int64
+	PageBytes   int64
+	Limits
+}
+
+// Limits bound what a back end may be given.
+type Limits struct {
+	Slots int // slots are numbered from 0
+	Pages int // pages are numbered from 0
+
+	Rows       int // most rows in a cycle; at least Slots
+	Picks      int // most picks in a cycle; at least Rows
+	TopEntries int // largest sum of Pick.Top over a cycle; at least the vocabulary
+
+	// Chunk is the number of prompt rows that a cycle can take beside decoding
+	// rows without stalling those streams for long.
+	Chunk int
+	// Depth is the number of cycles in flight that keeps the device busy. A
+	// back end accepts any number.
+	Depth int
+	// Lanes is the number of cycles, each with other sequences, that the back
+	// end wants in flight side by side. Where it is above 1, [LastPick] may not
+	// be used: the picked token returns through the host.
+	Lanes int
+}

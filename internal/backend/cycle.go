@@ -1,0 +1,110 @@
+package backend
+
+// LastPick, as the only token of a [Run], stands for the token that an earlier
+// cycle sampled for the run's slot at the run's position. It lets that cycle
+// and this one be in flight together.
+const LastPick = -1
+
+// A Cycle is one step over a batch of rows: embed, every coil, logit, select.
+// Prefill, decode, scoring and embedding differ only in their picks.
+//
+// A back end applies Starts, then Copies, then computes the rows, then answers
+// Picks. The caller may reuse a cycle once it has been waited for.
+type Cycle struct {
+	Starts []Start
+	Copies []Copy
+	Runs   []Run // at least one, and at most one for each slot
+	Picks  []Pick
+
+	// Input holds the residual stream of every row, rows × width, for a back
+	// end whose blocks do not start the model. Output receives the same from
+	// one whose blocks do not end it, in place of Results.
+	Input, Output []float32
+
+	// Profile asks for Spans. It does not change how the cycle is run.
+	Profile bool
+
+	// Results has an entry for each pick after Wait.
+	Results []Result
+	// Spans says, after Wait, when each part of a profiled cycle ran.
+	Spans []Span
+}
+
+// Rows returns the number of rows. They are numbered through the runs in order.
+func (c *Cycle) Rows() int {
+	rows := 0
+	for i := range c.Runs {
+		rows += len(c.Runs[i].Tokens)
+	}
+	return rows
+}
+
+// A Start gives a slot to a sequence that will sample.
+type Start struct {
+	Slot    int
+	Sampler *Sampler
+	// Prompt holds the sequence's tokens before its first sampled one,
+	// including those whose keys and values are cached already.
+	Prompt []int32
+}
+
+// A Copy duplicates a KV page, for a sequence that forks inside it.
+type Copy struct{ From, To int32 }
+
+// A Run is consecutive positions of one sequence, a row for each token.
+type Run struct {
+	Slot     int
+	Position int // of the first token
+	Tokens   []int32
+	// Pages holds the sequence's KV pages from position 0 to at least the end
+	// of the run. Earlier cycles filled the positions before the run. No other
+	// run of this cycle names a page that this run writes.
+	Pages []int32
+}
+
+// Want is what a pick asks of its row.
+type Want uint8
+
+// The kinds of pick.
+const (
+	WantSample Want = iota // choose the next token with the slot's sampler
+	WantScore              // judge Target as the next token
+	WantHidden             // the state after the last norm
+)
+
+// A Pick asks for an answer from one row. A row may have several.
+type Pick struct {
+	Want Want
+	Row  int
+	// Slot, for WantSample, is the slot that samples and keeps the token, at
+	// the position after the row's. It differs from the run's slot where
+	// several samples fork from one prompt.
+	Slot   int
+	Target int32 // for WantScore
+	Top    int   // how many of the likeliest tokens to report; not for WantHidden
+}
+
+// A Result answers a pick. Log-probabilities are the model's own, in nats, over
+// the whole vocabulary and before any penalty, temperature or filter.
+//
+// The back end allocates Top and Hidden anew, so the caller may keep them.
+type Result struct {
+	Token   int32 // sampled, or the target; in range even where LogProb is NaN
+	LogProb float32
+	// Rank, for WantScore, is 1 plus the number of tokens with a higher logit,
+	// or an equal logit and a lower id.
+	Rank    int32
+	Entropy float32     // for WantScore, in nats
+	Top     []Candidate // likeliest first; ties by id
+	Hidden  []float32
+}
+
+// Finite reports whether the row's logits were all finite. Back ends mark a
+// row that had a NaN or an infinite maximum with a LogProb of NaN.
+func (r *Result) Finite() bool { return r.LogProb-r.LogProb == 0 }
+
+// A Candidate is a token with its log-probability.
+type Candidate struct {
+	Token   int32
+	LogProb float32
+}
