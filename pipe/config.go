@@ -1,0 +1,95 @@
+package pipe
+
+import (
+	"fmt"
+	"slices"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// Config says where and how a model runs. The zero value gives the defaults.
+type Config struct {
+	// Device is "cpu" for the native back end, which never loads a driver,
+	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
+	// comma-separated list splits the model into stages. Empty picks the best
+	// OpenCL GPU, else "cpu", and [Info] says why. A named device never falls
+	// back.
+	Device string
+	// Stages is the number of contiguous ranges that the blocks are split into.
+	// Stage d runs on device d mod their count. 0 means one for each device.
+	Stages int
+	// StageBlocks gives the number of blocks of each stage. Empty balances the
+	// stages by their devices' speed and memory.
+	StageBlocks []int
+
+	Weights model.Precision
+	Launch  Launch // for OpenCL devices
+	Threads int    // for "cpu"; 0 is one for each core
+
+	// QueueDepth is the number of cycles in flight: 1 is synchronous, and 0 is
+	// what keeps the device busy. It never changes a result.
+	QueueDepth int
+	// FlushEvery flushes the device's queue after so many cycles. With 0 it is
+	// flushed only before a wait. It never changes a result.
+	FlushEvery int
+
+	// MaxRunning is the number of sequences that run at once. 0 means 64.
+	MaxRunning int
+	// MaxWaiting is the number of jobs that may wait for room. Beyond it,
+	// [Pipe.Run] returns [ErrBusy]. 0 sets no limit.
+	MaxWaiting int
+	// KVBytes caps the memory for keys and values on each device. It is raised
+	// to one full context if it is less. 0 allows MaxRunning full contexts, or
+	// what the device can spare.
+	KVBytes int64
+	// NoPrefixReuse computes every prompt in full, even where the keys and
+	// values of its start are still in memory.
+	NoPrefixReuse bool
+
+	// Tokens is the number of ids that may be sampled, or 0 for all. The rows of
+	// a padded vocabulary beyond it still count in the softmax.
+	Tokens int
+	// CacheDir holds compiled kernels. With "" they are compiled at every Open.
+	CacheDir string
+	// Logger receives the device's warnings. Nil is silent.
+	Logger *zap.Logger
+}
+
+// Launch is the way in which an OpenCL device is given a cycle.
+type Launch int
+
+// The launch modes.
+const (
+	// LaunchAutomatic fuses a decode cycle into one launch on devices that are
+	// known to allow it, and otherwise is LaunchCoils.
+	LaunchAutomatic Launch = iota
+	// LaunchCoils launches each block's kernels one by one.
+	LaunchCoils
+	// LaunchPortableCoils is LaunchCoils in plain OpenCL C, with no vendor code.
+	LaunchPortableCoils
+)
+
+func launchNames() []string { return []string{"auto", "coils", "portable"} }
+
+// String returns "auto", "coils" or "portable".
+func (l Launch) String() string {
+	if names := launchNames(); l >= 0 && int(l) < len(names) {
+		return names[l]
+	}
+	return fmt.Sprintf("Launch(%d)", int(l))
+}
+
+// MarshalText returns the same as String.
+func (l Launch) MarshalText() ([]byte, error) { return []byte(l.String()), nil }
+
+// UnmarshalText accepts what String returns.
+func (l *Launch) UnmarshalText(text []byte) error {
+	i := slices.Index(launchNames(), string(text))
+	if i < 0 {
+		return fmt.Errorf("%w: launch mode %q: use auto, coils or portable", ErrInvalid, text)
+	}
+	*l = Launch(i)
+	return nil
+}

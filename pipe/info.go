@@ -1,0 +1,60 @@
+package pipe
+
+import "github.com/gptpipe/gptpipe/model"
+
+// Info describes an open pipe. It does not change.
+type Info struct {
+	Model   model.Config
+	Weights model.Precision
+
+	Device string // as Config.Device would name it
+	Reason string // why Device was chosen, where Config.Device was empty
+	// Stages says which device runs which blocks. There is at least one.
+	Stages []Stage
+
+	WeightBytes int64 // over all stages
+	PageBytes   int64 // of one KV page, over all stages
+	PageTokens  int   // positions in a KV page
+	Pages       int   // size of the KV pool
+	MaxRunning  int
+	QueueDepth  int
+}
+
+// A Stage is a range of blocks on a device. The first stage also embeds, and
+// the last also computes logits and selects.
+type Stage struct {
+	Device string // an ID from [Devices]
+	Name   string // as its maker names it
+	Driver string // the driver's version, if there is a driver
+	Method string // how cycles run, such as "avx512", "fused" or "coils"
+
+	FirstBlock, Blocks int
+	WeightBytes        int64
+}
+
+// Stats is a snapshot of a pipe's load, and its totals since it was opened.
+type Stats struct {
+	Running     int // sequences that hold a slot
+	Waiting     int // jobs that have not started
+	PagesUsed   int // KV pages that running sequences hold
+	PagesCached int // further pages that keep a prefix until their room is needed
+
+	Cycles          int64
+	PromptTokens    int64 // of the jobs that started
+	ReusedTokens    int64 // the part of PromptTokens that was found cached
+	GeneratedTokens int64
+
+	// Err is nil while the pipe accepts jobs. Afterwards it wraps [ErrClosed] or
+	// [ErrDeviceLost].
+	Err error
+}
+
+// A Device is something that can run a model.
+type Device struct {
+	ID          string // for Config.Device: "cpu" or "opencl:N"
+	Name        string
+	Kind        string // "gpu", "cpu" or "accelerator"
+	Vendor      string
+	Driver      string // the driver's version, if there is a driver
+	MemoryBytes int64  // 0 where it is not known
+}
