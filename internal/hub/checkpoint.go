@@ -1,0 +1,144 @@
+package hub
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+)
+
+const (
+	configFile    = "config.json"
+	tokenizerFile = "tokenizer.json"
+	maxJSONBytes  = 4 << 20
+)
+
+// weightForms lists the files that hold or index weights, best first.
+func weightForms() []string {
+	return []string{"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"}
+}
+
+// tokenizerSettings lists the files that adjust either form of tokenizer.
+func tokenizerSettings() []string {
+	return []string{"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
+}
+
+// splitTokenizer lists the files that stand in for tokenizerFile.
+func splitTokenizer() []string { return []string{"vocab.json", "merges.txt"} }
+
+// An obtainer puts a file in the snapshot if it can, and reports whether the
+// file is there.
+type obtainer func(name string) (bool, error)
+
+// obtainCheckpoint completes a snapshot that has its configFile.
+func obtainCheckpoint(s snapshot, obtain obtainer) error {
+	if err := refuseForeign(s); err != nil {
+		return err
+	}
+	// tokenizerSettled takes tokenizerFile as proof that the settings are done.
+	if err := obtainEach(tokenizerSettings(), obtain); err != nil {
+		return err
+	}
+	found, err := obtain(tokenizerFile)
+	if err == nil && !found {
+		err = obtainEach(splitTokenizer(), obtain)
+	}
+	if err != nil {
+		return err
+	}
+	return obtainWeights(s, obtain)
+}
+
+func obtainEach(names []string, obtain obtainer) error {
+	for _, name := range names {
+		if _, err := obtain(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// obtainWeights obtains the first form of weights that exists.
+func obtainWeights(s snapshot, obtain obtainer) error {
+	for _, form := range weightForms() {
+		switch found, err := obtain(form); {
+		case err != nil:
+			return err
+		case found && strings.HasSuffix(form, ".json"):
+			return obtainShards(s, form, obtain)
+		case found:
+			return nil
+		}
+	}
+	return fmt.Errorf("%w: the repository has none of %s; name a GGUF file as org/name/file.gguf",
+		errors.ErrUnsupported, strings.Join(weightForms(), ", "))
+}
+
+func obtainShards(s snapshot, indexFile string, obtain obtainer) error {
+	var index struct {
+		WeightMap map[string]string `json:"weight_map"`
+	}
+	if err := readJSON(s.path(indexFile), &index); err != nil {
+		return fmt.Errorf("%w: %s: %w", ErrCorrupt, indexFile, err)
+	}
+	for _, shard := range slices.Compact(slices.Sorted(maps.Values(index.WeightMap))) {
+		if !staysInside(shard) {
+			return fmt.Errorf("%w: %s names %q, which is outside the repository", ErrCorrupt, indexFile, shard)
+		}
+		found, err := obtain(shard)
+		if err != nil {
+			return err
+		}
+		if !found {
+			return fmt.Errorf("%q, which %s names, was %w", shard, indexFile, ErrNotFound)
+		}
+	}
+	return nil
+}
+
+// refuseForeign saves downloading gigabytes that could not be opened. Every
+// other judgement of the file is left to the checkpoint's reader.
+func refuseForeign(s snapshot) error {
+	var config struct {
+		ModelType string `json:"model_type"`
+	}
+	if readJSON(s.path(configFile), &config) == nil && config.ModelType != "" && config.ModelType != "gpt2" {
+		return fmt.Errorf("%w: model_type is %.40q, and only \"gpt2\" runs here", errors.ErrUnsupported, config.ModelType)
+	}
+	return nil
+}
+
+// hasWeights reports whether the snapshot can be opened, at least for ids.
+func hasWeights(s snapshot, model modelName) bool {
+	cachedOnly := func(name string) (bool, error) { return s.has(name), nil }
+	return s.has(model.firstFile()) && (model.gguf != "" || obtainWeights(s, cachedOnly) == nil)
+}
+
+// tokenizerSettled reports whether the hub has no more of the tokenizer to give.
+// tokenizerFile is enough alone: it lists its own added tokens, and a cache that
+// another program filled may not record which files the repository lacks.
+func tokenizerSettled(s snapshot) bool {
+	inDoubt := func(name string) bool { return !s.has(name) && !s.lacks(name) }
+	return s.has(tokenizerFile) || !slices.ContainsFunc(append(splitTokenizer(), tokenizerSettings()...), inDoubt)
+}
+
+func readJSON(path string, into any) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxJSONBytes+1))
+	if err != nil {
+		return err
+	}
+	if len(data) > maxJSONBytes {
+		return fmt.Errorf("over the limit of %d MiB", maxJSONBytes>>20)
+	}
+	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), into)
+}
