@@ -8,14 +8,16 @@ import (
 	"io"
 	"io/fs"
 	"sync"
+
+	"github.com/gptpipe/gptpipe/internal/weights"
 )
 
 var (
 	// ErrInvalid means that an input is malformed or contradicts itself.
-	ErrInvalid = errors.New("invalid input")
+	ErrInvalid = weights.ErrInvalid
 	// ErrUnsupported means that an input is well formed but asks for something
 	// that this library does not do.
-	ErrUnsupported = errors.New("not supported")
+	ErrUnsupported = weights.ErrUnsupported
 )
 
 // A Checkpoint is a model's settings and weights. Every tensor's presence, type

@@ -64,7 +64,7 @@ type noise struct {
 	mean, reach float32
 }
 
-func (n noise) Read(dst []float32, first int) (float32, error) {
+func (n noise) Read(dst []float32, first int) error {
 	step := n.reach / (1 << 15)
 	// The conversion forbids a fused multiply-add, so all processors agree.
 	value := func(bits uint64) float32 { return n.mean + float32(step*float32(int16(bits))) }
@@ -79,7 +79,7 @@ func (n noise) Read(dst []float32, first int) (float32, error) {
 		}
 		dst = dst[n.columns:]
 	}
-	return n.mean + n.reach, nil
+	return nil
 }
 
 // scramble is the 64-bit finaliser of MurmurHash3.

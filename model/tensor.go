@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+
+	"github.com/gptpipe/gptpipe/internal/weights"
 )
 
 // A Tensor is a matrix or vector of a [Checkpoint].
@@ -16,9 +18,8 @@ type Tensor struct {
 
 // values is where a tensor's numbers come from.
 type values interface {
-	// Read fills dst with whole rows, and returns the largest magnitude that it
-	// wrote or a bound on it; NaN if it wrote one.
-	Read(dst []float32, first int) (peak float32, err error)
+	// Read fills dst with whole rows, starting at row first.
+	Read(dst []float32, first int) error
 }
 
 // Shape returns the tensor's size. A matrix is [out, in] whatever the file
@@ -39,11 +40,10 @@ func (t *Tensor) ReadRows(dst []float32, first int, p Precision) error {
 	if t.owner.closed {
 		return fmt.Errorf("reading %s: %w", t.name, fs.ErrClosed)
 	}
-	peak, err := t.values.Read(dst, first)
-	if err != nil {
+	if err := t.values.Read(dst, first); err != nil {
 		return fmt.Errorf("reading %s: %w", t.name, err)
 	}
-	if peak < f16Overflow {
+	if weights.AllBelow(dst, f16Overflow) {
 		return nil
 	}
 	return t.checkRange(dst, first, p)

@@ -1,0 +1,12 @@
+//go:build !unix && !windows
+
+package weights
+
+import (
+	"errors"
+	"os"
+)
+
+func mapFile(*os.File, int64) (memory []byte, unmap func() error, err error) {
+	return nil, nil, errors.ErrUnsupported
+}

@@ -1,0 +1,106 @@
+package model
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/safetensors"
+	"github.com/gptpipe/gptpipe/internal/weights"
+)
+
+// A format is a kind of weight file.
+type format int
+
+const (
+	formatSafetensors format = iota
+	formatTorch
+	formatGGUF
+)
+
+// load fills the checkpoint from a file of weights or an index of shards.
+func (c *Checkpoint) load(name string) error {
+	if strings.HasSuffix(name, ".json") {
+		return c.loadHub(func() (catalog, error) { return c.readShards(name) })
+	}
+	file, kind, err := c.openWeights(name)
+	if err != nil {
+		return err
+	}
+	return c.loadHub(func() (catalog, error) { return readCatalog(name, file, kind) })
+}
+
+// loadHub reads the layout that transformers saves. Settings come first, so
+// that another architecture is refused by its name and not by a missing tensor.
+func (c *Checkpoint) loadHub(read func() (catalog, error)) (err error) {
+	if c.config, err = readConfig(c.files); err != nil {
+		return err
+	}
+	tensors, err := read()
+	if err != nil {
+		return err
+	}
+	if err := tensors.dropPrefix(); err != nil {
+		return err
+	}
+	if c.config.UntiedHead, err = tensors.settleHead(c.config); err != nil {
+		return err
+	}
+	return c.bind(func(p parameter) (values, error) { return tensors.hubMatrix(p) })
+}
+
+// openWeights opens a file that the checkpoint will close, and tells its format
+// by its first bytes: names are not reliable.
+func (c *Checkpoint) openWeights(name string) (*weights.File, format, error) {
+	file, err := weights.Open(c.files, name)
+	if err != nil {
+		return nil, 0, err
+	}
+	c.closers = append(c.closers, file)
+	start, err := file.Bytes("the start", 0, min(file.Size(), 64))
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", name, err)
+	}
+	kind, err := detect(name, start)
+	return file, kind, err
+}
+
+func detect(name string, start []byte) (format, error) {
+	has := func(prefix string) bool { return bytes.HasPrefix(start, []byte(prefix)) }
+	switch {
+	case has(lfsPointer):
+		return 0, errLFS(name)
+	case has("GGUF"):
+		return formatGGUF, nil
+	case len(start) < 10:
+		return 0, weights.Invalid("%s is cut short: it has %d bytes; download it again", name, len(start))
+	case start[8] == '{' || string(start[4:8]) == "\x00\x00\x00\x00":
+		return formatSafetensors, nil
+	case has("PK\x03\x04"), has("\x80"):
+		return formatTorch, nil
+	case has("lmgg"), has("fmgg"), has("tjgg"):
+		return 0, weights.Unsupported("%s is in the GGML format that came before GGUF; use the model's GGUF or safetensors file", name)
+	case bytes.HasPrefix(bytes.TrimSpace(start), []byte("<")):
+		return 0, weights.Invalid("%s is a web page, not weights; download the file itself", name)
+	}
+	return 0, weights.Invalid("%s is not a safetensors, PyTorch or GGUF file: it starts with %.16q", name, start)
+}
+
+const lfsPointer = "version https://git-lfs"
+
+func errLFS(name string) error {
+	return weights.Invalid("%s is a git-lfs pointer, not the file itself; run `git lfs pull` in its repository", name)
+}
+
+func readCatalog(name string, file *weights.File, kind format) (tensors catalog, err error) {
+	switch kind {
+	case formatSafetensors:
+		tensors, err = safetensors.Read(file)
+	case formatTorch, formatGGUF:
+		err = weights.Unsupported("only safetensors files can be read")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	return tensors, nil
+}
