@@ -1,0 +1,108 @@
+package cl
+
+import "errors"
+
+const (
+	programBinarySizes = 0x1165
+	programBinaries    = 0x1166
+	programBuildLog    = 0x1183
+)
+
+// A Program is compiled OpenCL C.
+type Program struct {
+	// Cached reports whether the program came from the cache.
+	Cached bool
+	// Log is what the compiler printed, if anything.
+	Log string
+
+	context *Context
+	handle  uintptr
+}
+
+// BuildProgram compiles source with the given compiler options. If that fails,
+// the error carries the build log.
+//
+// Unless cacheDir is empty, the binary is kept there for the next build of the
+// same source and options on the same device and driver. Files that the source
+// includes are not part of that key. Processes may share the folder. An entry
+// that cannot be read, used or written costs a compilation, never an error.
+func (c *Context) BuildProgram(source, options, cacheDir string) (*Program, error) {
+	defer c.driver.signals.Protect()()
+	if cacheDir == "" {
+		return c.buildSource(source, options)
+	}
+	entry := newCacheEntry(cacheDir, c.device, source, options)
+	if binary, ok := entry.load(); ok {
+		if p, err := c.buildBinary(binary, options); err == nil {
+			return p, nil
+		}
+	}
+	p, err := c.buildSource(source, options)
+	if err != nil {
+		return nil, err
+	}
+	if binary, err := p.binary(); err == nil {
+		_ = entry.store(binary) // a cache that is read-only or full only costs time
+	}
+	return p, nil
+}
+
+func (c *Context) buildSource(source, options string) (*Program, error) {
+	f := c.driver.frame()
+	defer f.free()
+	f.sizes[0] = hold(f, cString(source))
+	handle, err := c.create(f, createProgramWithSource, 1, field(&f.sizes[0]), 0)
+	if err != nil {
+		return nil, err
+	}
+	return c.build(&Program{context: c, handle: handle}, options)
+}
+
+func (c *Context) buildBinary(binary []byte, options string) (*Program, error) {
+	f := c.driver.frame()
+	defer f.free()
+	f.sizes = [6]uintptr{c.device.handle, uintptr(len(binary)), hold(f, &binary[0])}
+	devices, lengths, binaries := field(&f.sizes[0]), field(&f.sizes[1]), field(&f.sizes[2])
+	handle, err := c.create(f, createProgramWithBinary, 1, devices, lengths, binaries, 0)
+	if err != nil {
+		return nil, err
+	}
+	return c.build(&Program{Cached: true, context: c, handle: handle}, options)
+}
+
+// build compiles p, and releases it if that fails.
+func (c *Context) build(p *Program, options string) (*Program, error) {
+	f := c.driver.frame()
+	defer f.free()
+	f.sizes[0] = c.device.handle
+	err := f.call(buildProgram, p.handle, 1, field(&f.sizes[0]), hold(f, cString(options)), 0, 0)
+	p.Log, _ = queryString(c.driver, getProgramBuildInfo, p.handle, c.device.handle, programBuildLog)
+	if err != nil {
+		p.Release()
+		return nil, explain(err, "on %s with options %q:\n%s", c.device.Name, options, p.Log)
+	}
+	return p, nil
+}
+
+func (p *Program) binary() ([]byte, error) {
+	d := p.context.driver
+	size, err := query[uintptr](d, getProgramInfo, p.handle, programBinarySizes)
+	if err != nil {
+		return nil, err
+	}
+	if size == 0 {
+		return nil, errors.New("the driver gives no binaries")
+	}
+	binary := make([]byte, size)
+	f := d.frame()
+	defer f.free()
+	f.sizes[0] = hold(f, &binary[0])
+	return binary, f.call(getProgramInfo, p.handle, programBinaries, handleSize, field(&f.sizes[0]), 0)
+}
+
+// Release frees the program, once its kernels are released too.
+func (p *Program) Release() {
+	if p != nil {
+		p.context.driver.release(releaseProgram, &p.handle)
+	}
+}
