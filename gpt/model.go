@@ -1,0 +1,63 @@
+// Package gpt runs GPT-2 inside a Go program: it generates, scores and embeds
+// text, on an OpenCL GPU where there is one and on the CPU otherwise.
+//
+//	m, err := gpt.Open(ctx, "openai-community/gpt2", nil)
+//	if err != nil {
+//		return err
+//	}
+//	defer m.Close()
+//	for chunk, err := range m.Generate(ctx, gpt.Request{Prompt: "Once upon a time", MaxTokens: 40}) {
+//		if err != nil {
+//			return err
+//		}
+//		fmt.Print(chunk.Text)
+//	}
+//
+// Open a model once and share it. Calls from many goroutines are batched, and
+// each gives what it would give alone. The package never alters text, prints,
+// or exits.
+package gpt
+
+import (
+	"context"
+
+	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/model"
+	"github.com/gptpipe/gptpipe/pipe"
+)
+
+// A Model is a checkpoint loaded on a device. Its methods are safe for
+// concurrent use.
+type Model struct {
+	pipe      *pipe.Pipe
+	config    model.Config // the checkpoint's, with the tokenizer's start and end tokens where it has none
+	onCPU     bool
+	tokenizer *bpe.Tokenizer // nil for a model that takes ids only
+	noText    error          // why tokenizer is nil
+}
+
+// Devices lists what a model can run on: the OpenCL devices, GPUs first, and
+// then "cpu". The note, if not empty, says why OpenCL devices are missing and
+// what may mend that.
+func Devices() (devices []Device, note string) { return pipe.Devices() }
+
+// Info describes the model and where it runs.
+func (m *Model) Info() Info {
+	info := m.pipe.Info()
+	info.Model = m.config
+	return info
+}
+
+// Stats reports the load. It never waits for the device.
+func (m *Model) Stats() Stats { return m.pipe.Stats() }
+
+// ReadBandwidth measures how many bytes a second the device reads from its
+// memory. One stream reads all weights for each token, so this bounds its speed.
+// Other calls pause meanwhile, for well under a second.
+func (m *Model) ReadBandwidth(ctx context.Context) (float64, error) {
+	return m.pipe.ReadBandwidth(ctx)
+}
+
+// Close fails pending calls with [ErrClosed], drains the device and frees it.
+// It never waits for the consumer of an iterator, and may be called again.
+func (m *Model) Close() error { return m.pipe.Close() }

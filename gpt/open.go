@@ -1,0 +1,115 @@
+package gpt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/source"
+	"github.com/gptpipe/gptpipe/model"
+	"github.com/gptpipe/gptpipe/pipe"
+)
+
+// Open loads a model from a folder, a file, or the Hugging Face hub. A hub name
+// is "org/name" or "org/name/file.gguf", with an optional "@revision"; it is
+// downloaded once, and then opens without the network. A name that is an
+// existing path, or starts with "." or "/", never reaches the network.
+//
+// The context bounds the download and the loading, not the model's life.
+func Open(ctx context.Context, name string, options *Options) (*Model, error) {
+	checkpoint, err := source.Open(ctx, name, options.orDefaults().hubOptions())
+	if err != nil {
+		return nil, err
+	}
+	return consume(ctx, checkpoint, options)
+}
+
+// OpenFS loads the model at the root of a file system, such as an [embed.FS]
+// after [fs.Sub].
+func OpenFS(ctx context.Context, files fs.FS, options *Options) (*Model, error) {
+	if files == nil {
+		return nil, fmt.Errorf("%w: the file system is nil", ErrInvalid)
+	}
+	checkpoint, err := model.OpenFS(files)
+	if err != nil {
+		return nil, err
+	}
+	return consume(ctx, checkpoint, options)
+}
+
+// consume is New for a checkpoint that nobody else holds, so that closing it can
+// cut the loading short.
+func consume(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*Model, error) {
+	defer checkpoint.Close()
+	stop := context.AfterFunc(ctx, func() { checkpoint.Close() })
+	defer stop()
+	return New(ctx, checkpoint, options)
+}
+
+// New loads a model from a checkpoint, which stays the caller's and may be
+// closed as soon as New returns.
+//
+// A model whose tokenizer is missing, or is of a kind that is not supported,
+// still works on ids. Text then gets an [ErrUnsupported] that says why.
+func New(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*Model, error) {
+	if checkpoint == nil {
+		return nil, fmt.Errorf("%w: the checkpoint is nil", ErrInvalid)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	config := options.orDefaults().pipeConfig()
+	m := &Model{config: checkpoint.Config()}
+	err := m.load(checkpoint, config)
+	if err = cmp.Or(ctx.Err(), err); err != nil {
+		if m.pipe != nil {
+			err = errors.Join(err, m.pipe.Close())
+		}
+		return nil, err
+	}
+	info := m.pipe.Info()
+	m.onCPU = info.Device == "cpu"
+	if config.Logger != nil {
+		config.Logger.Info("model loaded", zap.String("device", info.Device), zap.String("reason", info.Reason),
+			zap.Stringer("weights", info.Weights), zap.Duration("took", time.Since(start)), zap.NamedError("no_text", m.noText))
+	}
+	return m, nil
+}
+
+// paddedTo divides every vocabulary that was padded for speed, such as 50,304.
+const paddedTo = 8
+
+// load reads the tokenizer and the weights side by side.
+//
+// The pipe must not sample rows that the tokenizer cannot spell, and is told
+// their number when it opens. So a vocabulary that looks padded waits for the
+// tokenizer, and the rare one that has spare rows all the same is loaded again.
+func (m *Model) load(checkpoint *model.Checkpoint, config pipe.Config) (err error) {
+	loaded := make(chan error, 1)
+	go func() { loaded <- m.loadTokenizer(checkpoint.Files()) }()
+	if checkpoint.Config().Vocab%paddedTo != 0 {
+		m.pipe, err = pipe.Open(checkpoint, config)
+	}
+	if err = cmp.Or(err, <-loaded); err != nil {
+		return err
+	}
+	if m.tokenizer != nil && m.tokenizer.Size() < m.config.Vocab {
+		config.Tokens = max(m.tokenizer.Size(), m.config.EndToken+1)
+	}
+	if m.pipe != nil {
+		if config.Tokens == 0 {
+			return nil
+		}
+		if err = m.pipe.Close(); err != nil {
+			return err
+		}
+	}
+	m.pipe, err = pipe.Open(checkpoint, config)
+	return err
+}

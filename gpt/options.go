@@ -1,0 +1,119 @@
+package gpt
+
+import (
+	"net/http"
+	"os"
+	"path/filepath"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/hub"
+	"github.com/gptpipe/gptpipe/pipe"
+)
+
+// Options says where and how a model runs. The zero value, like a nil pointer,
+// gives the defaults.
+type Options struct {
+	// Device is "cpu" for the native back end, which never loads a driver,
+	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
+	// comma-separated list splits the model into stages. Empty picks the best
+	// OpenCL GPU, else "cpu", and [Model.Info] says why. A named device never
+	// falls back.
+	Device string
+	// Stages is the number of contiguous ranges that the blocks are split into.
+	// Stage d runs on device d mod their count. 0 means one for each device.
+	Stages int
+	// StageBlocks gives the number of blocks of each stage. Empty balances the
+	// stages by their devices' speed and memory.
+	StageBlocks []int
+
+	Weights Precision // F16 by default
+	Launch  Launch    // for OpenCL devices
+	Threads int       // for "cpu"; 0 is one for each core
+
+	// QueueDepth is the number of cycles in flight: 1 is synchronous, and 0 is
+	// what keeps the device busy. It never changes a result.
+	QueueDepth int
+	// FlushEvery flushes the device's queue after so many cycles. With 0 it is
+	// flushed only before a wait. It never changes a result.
+	FlushEvery int
+
+	// MaxRunning is the number of sequences that run at once. 0 means 64.
+	MaxRunning int
+	// MaxWaiting is the number of calls that may wait for room; further ones fail
+	// with [ErrBusy]. 0 sets no limit.
+	MaxWaiting int
+	// KVBytes caps the memory for keys and values on each device. It is raised
+	// to one full context if it is less. 0 allows MaxRunning full contexts, or
+	// what the device can spare.
+	KVBytes int64
+	// NoPrefixReuse computes every prompt in full, even where the keys and
+	// values of its start are still in memory.
+	NoPrefixReuse bool
+
+	// CacheDir holds compiled kernels and tuning results. Empty means gptpipe
+	// under [os.UserCacheDir].
+	CacheDir string
+	// Hub says how a model is downloaded.
+	Hub HubOptions
+	// Progress is called on the goroutine of [Open] while files are downloaded.
+	Progress func(Progress)
+	// Logger receives what the library has to say. Nil is silent.
+	Logger *zap.Logger
+}
+
+// HubOptions says how to reach the Hugging Face hub. A field left zero follows
+// the environment as huggingface_hub does, and the two share their cache.
+type HubOptions struct {
+	CacheDir string       // by default from HF_HUB_CACHE or HF_HOME
+	Token    string       // by default from HF_TOKEN; sent to the hub's own host only
+	Offline  bool         // use the cache only, as with HF_HUB_OFFLINE
+	Client   *http.Client // its redirect policy is not used
+}
+
+// Progress tells how far the download of one file has come.
+type Progress struct {
+	File string
+	// Done and Total count bytes. Total is -1 while it is unknown. A resumed file
+	// starts above zero, and in a file's last report the two are equal.
+	Done, Total int64
+}
+
+func (o *Options) orDefaults() *Options {
+	if o == nil {
+		return &Options{}
+	}
+	return o
+}
+
+func (o *Options) hubOptions() hub.Options {
+	options := hub.Options{CacheDir: o.Hub.CacheDir, Token: o.Hub.Token, Offline: o.Hub.Offline, Client: o.Hub.Client}
+	if o.Progress != nil {
+		options.Progress = func(file string, done, total int64) { o.Progress(Progress{file, done, total}) }
+	}
+	return options
+}
+
+func (o *Options) pipeConfig() pipe.Config {
+	config := pipe.Config{
+		Device:        o.Device,
+		Stages:        o.Stages,
+		StageBlocks:   o.StageBlocks,
+		Weights:       o.Weights,
+		Launch:        o.Launch,
+		Threads:       o.Threads,
+		QueueDepth:    o.QueueDepth,
+		FlushEvery:    o.FlushEvery,
+		MaxRunning:    o.MaxRunning,
+		MaxWaiting:    o.MaxWaiting,
+		KVBytes:       o.KVBytes,
+		NoPrefixReuse: o.NoPrefixReuse,
+		CacheDir:      o.CacheDir,
+		Logger:        o.Logger,
+	}
+	// A user with no home folder goes without a cache.
+	if dir, err := os.UserCacheDir(); err == nil && config.CacheDir == "" {
+		config.CacheDir = filepath.Join(dir, "gptpipe")
+	}
+	return config
+}

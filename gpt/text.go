@@ -1,0 +1,135 @@
+package gpt
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/bpe"
+)
+
+// Encode returns the ids of a text, which need not be valid UTF-8. Spellings
+// such as <|endoftext|> stay plain text, and no token is put before or after.
+func (m *Model) Encode(text string) ([]int32, error) { return m.encode(passage{text: text}) }
+
+// EncodeSpecial is like [Model.Encode], but reads spellings such as
+// <|endoftext|> as their tokens. It is for text that the program trusts.
+func (m *Model) EncodeSpecial(text string) ([]int32, error) {
+	return m.encode(passage{text: text, special: true})
+}
+
+// Decode joins the bytes of tokens, so the result is not valid UTF-8 if they
+// begin or end inside a character. Ids that only pad the vocabulary have none.
+func (m *Model) Decode(ids []int32) (string, error) {
+	if m.noText != nil {
+		return "", m.noText
+	}
+	if err := m.checkIDs(ids); err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	for _, id := range ids {
+		text.WriteString(m.spelling(id))
+	}
+	return text.String(), nil
+}
+
+func (m *Model) encode(p passage) ([]int32, error) {
+	if m.noText != nil {
+		return nil, m.noText
+	}
+	ids := []int32{}
+	for token, err := range m.tokens(p) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, token.Token)
+	}
+	return ids, nil
+}
+
+// loadTokenizer fails only for a damaged tokenizer: without a usable one, the
+// model still takes ids.
+func (m *Model) loadTokenizer(files fs.FS) error {
+	tokenizer, err := bpe.Load(files)
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errors.ErrUnsupported):
+		m.noText = fmt.Errorf("text is %w by this model, which takes only token ids: %s", ErrUnsupported, err.Error())
+		return nil
+	case errors.Is(err, bpe.ErrCorrupt):
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	case err != nil:
+		return err
+	}
+	m.tokenizer = tokenizer
+	// A model with a vocabulary of its own often keeps GPT-2's ids in its config,
+	// where they mean nothing.
+	if id, ok := tokenizer.StartOfText(); ok && m.config.StartToken < 0 && id < m.config.Vocab {
+		m.config.StartToken = id
+	}
+	if id, ok := tokenizer.EndOfText(); ok && m.config.EndToken < 0 && id < m.config.Vocab {
+		m.config.EndToken = id
+	}
+	return nil
+}
+
+// spelling returns a token's bytes, or none without a tokenizer.
+func (m *Model) spelling(id int32) string {
+	if m.tokenizer == nil {
+		return ""
+	}
+	return m.tokenizer.Token(int(id))
+}
+
+// A passage is some input, as text or as ids.
+type passage struct {
+	text    string
+	ids     []int32
+	special bool
+}
+
+func (m *Model) check(p passage) error {
+	switch {
+	case p.text == "":
+		return m.checkIDs(p.ids)
+	case len(p.ids) > 0:
+		return fmt.Errorf("%w: the input is given both as text and as tokens; give one", ErrInvalid)
+	}
+	return m.noText
+}
+
+func (m *Model) checkIDs(ids []int32) error {
+	for i, id := range ids {
+		if id < 0 || int(id) >= m.config.Vocab {
+			return fmt.Errorf("%w: token id %d, at index %d, is outside the model's vocabulary of %d", ErrInvalid, id, i, m.config.Vocab)
+		}
+	}
+	return nil
+}
+
+// tokens yields the tokens of a passage that passed check, not yet scored.
+func (m *Model) tokens(p passage) iter.Seq2[TokenScore, error] {
+	return func(yield func(TokenScore, error) bool) {
+		if p.text == "" {
+			offset := 0
+			for _, id := range p.ids {
+				token := TokenScore{Token: id, Text: m.spelling(id), Offset: offset}
+				if offset += len(token.Text); !yield(token, nil) {
+					return
+				}
+			}
+			return
+		}
+		for piece, err := range m.tokenizer.Pieces(p.text, p.special) {
+			if err != nil {
+				yield(TokenScore{}, fmt.Errorf("%w: %w", ErrInvalid, err))
+				return
+			}
+			if !yield(TokenScore{Token: int32(piece.ID), Text: m.tokenizer.Token(piece.ID), Offset: piece.Offset}, nil) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package gpt
+
+import (
+	"github.com/gptpipe/gptpipe/model"
+	"github.com/gptpipe/gptpipe/pipe"
+)
+
+// The errors of this package wrap one of these, a context's error, or an error
+// of the file system or the network. Test for them with [errors.Is].
+var (
+	// ErrClosed means that the model was closed.
+	ErrClosed = pipe.ErrClosed
+	// ErrBusy means that Options.MaxWaiting calls are waiting already.
+	ErrBusy = pipe.ErrBusy
+	// ErrInvalid means that a setting, a request or a checkpoint is malformed.
+	ErrInvalid = pipe.ErrInvalid
+	// ErrTooLong means that a prompt, or a text to embed, exceeds the context.
+	ErrTooLong = pipe.ErrTooLong
+	// ErrUnsupported means that something well formed is not implemented, or that
+	// text was given to a model that has no usable tokenizer.
+	ErrUnsupported = pipe.ErrUnsupported
+	// ErrNotFinite means that the model computed a NaN or an infinity for a call.
+	ErrNotFinite = pipe.ErrNotFinite
+	// ErrNoDevice means that a device is absent or cannot hold the model.
+	ErrNoDevice = pipe.ErrNoDevice
+	// ErrDeviceLost means that a device failed. The model can only be closed.
+	ErrDeviceLost = pipe.ErrDeviceLost
+)
+
+// Types that are declared, with their fields, in packages pipe and model.
+type (
+	// Precision is the type in which a device holds the weight matrices.
+	Precision = model.Precision
+	// Sampling says how tokens are chosen. The zero value is greedy.
+	Sampling = pipe.Sampling
+	// A Candidate is one of the likeliest tokens at a position.
+	Candidate = pipe.Candidate
+	// Finish says why a sample ended.
+	Finish = pipe.Finish
+	// Pooling is how the hidden states of a text become one embedding.
+	Pooling = pipe.Pooling
+	// Launch is the way in which an OpenCL device is given its work.
+	Launch = pipe.Launch
+	// A Device is something that can run a model.
+	Device = pipe.Device
+	// Info describes a model and where it runs.
+	Info = pipe.Info
+	// A Stage is a range of blocks on a device.
+	Stage = pipe.Stage
+	// Stats is a snapshot of a model's load, and its totals since it was opened.
+	Stats = pipe.Stats
+)
+
+// The precisions.
+const (
+	F16  = model.F16  // the default
+	F32  = model.F32  // the most exact
+	Int8 = model.Int8 // the smallest
+)
+
+// The reasons for which a sample ends.
+const (
+	FinishStop   = pipe.FinishStop   // end-of-text or a stop string
+	FinishLength = pipe.FinishLength // Request.MaxTokens or the end of the context
+)
+
+// The kinds of pooling.
+const (
+	PoolMean = pipe.PoolMean // the mean over all positions
+	PoolLast = pipe.PoolLast // the last position
+)
+
+// The launch modes.
+const (
+	LaunchAutomatic     = pipe.LaunchAutomatic     // one launch a token where the device allows it
+	LaunchCoils         = pipe.LaunchCoils         // each block's kernels one by one
+	LaunchPortableCoils = pipe.LaunchPortableCoils // the same, with no vendor code
+)

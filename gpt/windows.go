@@ -1,0 +1,134 @@
+package gpt
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/gptpipe/gptpipe/pipe"
+)
+
+// How many windows of one text are in the pipe at once. Each holds KV pages, so
+// a CPU gets only what spares it a wait; a GPU, or a chain of stages, needs more
+// to fill its cycles.
+const (
+	windowsOnCPU    = 2
+	windowsOnDevice = 16
+	// maxCandidates bounds the top-N lists that wait for a slow consumer.
+	maxCandidates = 1 << 22
+)
+
+// windows slides the model's context over a stream of tokens. Each position of
+// it becomes a job, and the jobs' scores are yielded in order.
+type windows struct {
+	ctx   context.Context
+	pipe  *pipe.Pipe
+	yield func(TokenScore, error) bool
+
+	size, stride int // in tokens
+	top          int
+	ahead        int // most jobs at once
+
+	ids     []int32      // the window being filled
+	fresh   []TokenScore // its last tokens: those that no earlier window scored
+	running []window     // oldest first
+	started bool
+	err     error
+}
+
+// A window is a job in the pipe, with the tokens that await its scores.
+type window struct {
+	stream *pipe.Stream
+	tokens []TokenScore
+}
+
+func (m *Model) newWindows(ctx context.Context, request *ScoreRequest, yield func(TokenScore, error) bool) *windows {
+	size, ahead := m.config.Context, windowsOnDevice
+	if m.onCPU {
+		ahead = windowsOnCPU
+	}
+	if request.Top > 0 {
+		ahead = max(1, min(ahead, maxCandidates/size/request.Top))
+	}
+	return &windows{
+		ctx: ctx, pipe: m.pipe, yield: yield,
+		size: size, stride: cmp.Or(request.Stride, size/2), top: request.Top, ahead: ahead,
+	}
+}
+
+// push appends an id, and first slides the window if it is full.
+func (w *windows) push(id int32) {
+	if len(w.ids) == w.size {
+		w.ids = slices.Delete(w.ids, 0, w.stride)
+	}
+	w.ids = append(w.ids, id)
+}
+
+// add appends a token that wants a score. Like the methods below, it reports
+// false when the consumer has left or err is set.
+func (w *windows) add(token TokenScore) bool {
+	w.push(token.Token)
+	w.fresh = append(w.fresh, token)
+	return len(w.ids) < w.size || w.submit()
+}
+
+// finish scores the last, partial window and yields all that is left.
+func (w *windows) finish() {
+	if len(w.ids) == 1 && len(w.fresh) == 1 {
+		w.yield(w.fresh[0], nil)
+		return
+	}
+	more := len(w.fresh) == 0 || w.submit()
+	for more && len(w.running) > 0 {
+		more = w.drainOldest()
+	}
+}
+
+func (w *windows) submit() bool {
+	job := pipe.Job{Prompt: w.ids, ScoreFrom: max(1, len(w.ids)-len(w.fresh)), Top: w.top, Continues: w.started}
+	var stream *pipe.Stream
+	if stream, w.err = w.pipe.Run(w.ctx, job); w.err != nil {
+		return false
+	}
+	w.running = append(w.running, window{stream, w.fresh})
+	w.started, w.fresh = true, nil
+	// The text's first token may have nothing before it. It is yielded only now,
+	// so that a refusal comes before any result.
+	if first := &w.running[0]; len(first.tokens) == len(w.ids) && !job.Continues {
+		if !w.yield(first.tokens[0], nil) {
+			return false
+		}
+		first.tokens = first.tokens[1:]
+	}
+	return len(w.running) < w.ahead || w.drainOldest()
+}
+
+func (w *windows) drainOldest() bool {
+	oldest := w.running[0]
+	for tokens := oldest.tokens; len(tokens) > 0; {
+		var output pipe.Output
+		if output, w.err = oldest.stream.Next(); w.err != nil {
+			return false
+		}
+		for i, score := range output.Scores {
+			token := tokens[i]
+			token.judge(score)
+			if w.err = w.ctx.Err(); w.err != nil || !w.yield(token, nil) {
+				return false
+			}
+		}
+		tokens = tokens[len(output.Scores):]
+	}
+	oldest.stream.Close()
+	w.running = slices.Delete(w.running, 0, 1)
+	if w.fresh == nil {
+		w.fresh = oldest.tokens[:0]
+	}
+	return true
+}
+
+func (w *windows) close() {
+	for _, window := range w.running {
+		window.stream.Close()
+	}
+}
