@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/spf13/pflag"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/gptpipe/gptpipe/gpt"
+	"github.com/gptpipe/gptpipe/internal/hub"
+	"github.com/gptpipe/gptpipe/internal/source"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// app holds what all commands share: the streams and the common flags.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+
+	model     string
+	synthetic string      // replaces model, for commands that call addSyntheticFlag
+	options   gpt.Options // a command may change these before it calls open
+	offline   bool
+	json      bool
+	logLevel  zapcore.Level
+}
+
+func (a *app) addCommonFlags(flags *pflag.FlagSet) {
+	o := &a.options
+	flags.StringVarP(&a.model, "model", "m", "openai-community/gpt2", "a folder, a file, or a `name` on the Hugging Face hub")
+	flags.StringVar(&o.Device, "device", "", "cpu, opencl, opencl:N, or a `list` for stages (default: the best GPU, else cpu)")
+	flags.TextVar(&o.Weights, "weights", gpt.F16, "`precision` of the weights: f32, f16 or int8")
+	flags.Var(atLeast(&o.Threads, 0), "threads", "threads on the cpu device (default: one for each core)")
+	flags.Var(atLeast(&o.QueueDepth, 0), "queue-depth", "cycles in flight; 1 is synchronous (default: automatic)")
+	flags.Var(atLeast(&o.FlushEvery, 0), "flush-every", "flush the queue after so many cycles (default: only before a wait)")
+	flags.TextVar(&o.Launch, "launch", gpt.LaunchAutomatic, "launch `mode` on OpenCL devices: auto, coils or portable")
+	flags.Var(atLeast(&o.Stages, 0), "stages", "split the blocks into so many stages (default: one for each device)")
+	flags.IntSliceVar(&o.StageBlocks, "stage-blocks", nil, "the `counts` of blocks in each stage, such as 8,4 (default: balanced)")
+	flags.StringVar(&o.CacheDir, "cache-dir", "", "`folder` for compiled kernels and tuning (default: gptpipe in the user's cache)")
+	flags.BoolVar(&a.offline, "offline", false, "never download")
+	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line")
+	flags.TextVar(&a.logLevel, "log-level", zapcore.WarnLevel, "`level` of the log: debug, info, warn or error")
+}
+
+func (a *app) addSyntheticFlag(flags *pflag.FlagSet) {
+	flags.StringVar(&a.synthetic, "synthetic", "",
+		"random weights in the `shape` of gpt2, gpt2-medium, gpt2-large or gpt2-xl, with no download")
+}
+
+// checkpoint opens what --model or --synthetic names. A download shows a bar.
+func (a *app) checkpoint(ctx context.Context) (*model.Checkpoint, error) {
+	if a.synthetic != "" {
+		checkpoint, err := source.Synthetic(a.synthetic)
+		return checkpoint, blameFlags(err)
+	}
+	progress := downloadProgress{stderr: a.stderr}
+	defer progress.close()
+	return source.Open(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report})
+}
+
+// open loads the model as the common flags say.
+func (a *app) open(ctx context.Context) (*gpt.Model, error) {
+	checkpoint, err := a.checkpoint(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Close()
+	stop := context.AfterFunc(ctx, func() { checkpoint.Close() }) // cuts the loading short
+	defer stop()
+	options := a.options
+	if options.Logger == nil {
+		options.Logger = a.logger()
+	}
+	return gpt.New(ctx, checkpoint, &options)
+}
+
+// logger returns a log on standard error, at the level of --log-level.
+func (a *app) logger() *zap.Logger {
+	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
+	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.stderr)), a.logLevel))
+}
+
+// printJSON writes a value as one line of standard output.
+func (a *app) printJSON(value any) error {
+	encoder := json.NewEncoder(a.stdout)
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// blameFlags is for calls whose only possible invalid input came from flags.
+func blameFlags(err error) error {
+	if errors.Is(err, gpt.ErrInvalid) {
+		return usageError{err}
+	}
+	return err
+}

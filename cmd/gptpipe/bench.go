@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/gptpipe/gptpipe/internal/bench"
+)
+
+func (a *app) benchCommand() *cobra.Command {
+	options := bench.Options{Batch: 32}
+	var only []string
+	command := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure the speed of a model on a device",
+		Long: `Measure by wall clock, through the library's public API. Each figure is the median of
+at least 5 runs after a warm-up, with prefix reuse off and end-of-text ignored.
+
+  decode   128 tokens after an 8-token prompt, greedy unless the flags say otherwise
+  prefill  one prompt of --prompt-tokens, to its first token
+  batch    --batch such decodes at once, their tokens summed
+  score    16 texts of --prompt-tokens at once, or one on the cpu device
+  read     the device's memory bandwidth, which bounds decode`,
+		Example: "  gptpipe bench --synthetic gpt2-xl --weights int8 --only decode,batch",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			workloads := bench.Workloads()
+			for _, name := range only {
+				if !slices.Contains(workloads, bench.Workload(name)) {
+					return usagef("--only names %q; use decode, prefill, batch, score or read", name)
+				}
+			}
+			if len(only) > 0 {
+				workloads = slices.DeleteFunc(workloads, func(w bench.Workload) bool { return !slices.Contains(only, string(w)) })
+			}
+			return a.bench(command.Context(), workloads, options)
+		},
+	}
+	flags := command.Flags()
+	flags.StringSliceVar(&only, "only", nil, "a `list` out of decode, prefill, batch, score and read (default: all)")
+	flags.Var(atLeast(&options.PromptTokens, 2), "prompt-tokens", "length of the prompt for prefill and score (default 1024, or the context if less)")
+	flags.Var(atLeast(&options.Batch, 1), "batch", "number of streams in the batch")
+	flags.Var(atLeast(&options.Position, 0), "position", "start decode and batch after a prompt of this length, which is not timed")
+	a.addSyntheticFlag(flags)
+	addSamplingFlags(flags, &options.Sampling)
+	return command
+}
+
+func (a *app) bench(ctx context.Context, workloads []bench.Workload, options bench.Options) error {
+	a.options.NoPrefixReuse = true
+	a.options.MaxRunning = max(options.Batch, 64)
+	m, err := a.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	info, name := m.Info(), a.model
+	if a.synthetic != "" {
+		name = "synthetic " + a.synthetic
+	}
+	report := map[string]any{
+		"model": name, "weights": info.Weights, "weight_bytes": info.WeightBytes,
+		"device": info.Device, "description": describe(info),
+	}
+	if !a.json {
+		fmt.Fprintf(a.stdout, "%s, %s, on %s\n", name, info.Weights, describe(info))
+	}
+	for _, workload := range workloads {
+		result, err := bench.Measure(ctx, m, workload, options)
+		if err != nil {
+			return blameFlags(err)
+		}
+		key, unit, scale := string(workload)+"_tok_s", "tokens/s", 1.0
+		if workload == bench.Read {
+			key, unit, scale = "read_gb_s", "GB/s", 1e-9
+		}
+		if report[key] = scale * result.Median; !a.json {
+			_, err := fmt.Fprintf(a.stdout, "%-8s %11.1f %-8s  (%.1f to %.1f in %d runs)\n",
+				workload, scale*result.Median, unit, scale*result.Min, scale*result.Max, result.Runs)
+			if err != nil {
+				return err
+			}
+		}
+	}
+	if a.json {
+		return a.printJSON(report)
+	}
+	return nil
+}

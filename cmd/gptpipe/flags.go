@@ -1,0 +1,89 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/gptpipe/gptpipe/gpt"
+)
+
+// Numbers are checked as they are parsed, so that a slip is named by its flag,
+// and before a download.
+
+type intFlag struct {
+	value *int
+	least int
+}
+
+// atLeast returns a flag for a whole number, whose default is what value holds.
+func atLeast(value *int, least int) pflag.Value { return intFlag{value, least} }
+
+func (f intFlag) Type() string   { return "int" }
+func (f intFlag) String() string { return strconv.Itoa(*f.value) }
+
+func (f intFlag) Set(text string) error {
+	n, err := strconv.ParseInt(text, 10, 32)
+	if err != nil || int(n) < f.least {
+		return fmt.Errorf("give a whole number from %d to %d", f.least, math.MaxInt32)
+	}
+	*f.value = int(n)
+	return nil
+}
+
+type floatFlag struct {
+	value       *float64
+	least, most float64
+}
+
+// between returns a flag for a number, whose default is what value holds.
+func between(value *float64, least, most float64) pflag.Value { return floatFlag{value, least, most} }
+
+func (f floatFlag) Type() string   { return "float" }
+func (f floatFlag) String() string { return strconv.FormatFloat(*f.value, 'g', -1, 64) }
+
+func (f floatFlag) Set(text string) error {
+	x, err := strconv.ParseFloat(text, 64)
+	if err != nil || !(x >= f.least && x <= f.most) {
+		return fmt.Errorf("give a number from %g to %g", f.least, f.most)
+	}
+	*f.value = x
+	return nil
+}
+
+// addSamplingFlags takes its defaults from what sampling holds.
+func addSamplingFlags(flags *pflag.FlagSet, s *gpt.Sampling) {
+	const huge = 1e30
+	flags.Var(between(&s.Temperature, 0, huge), "temperature", "randomness; 0 is greedy")
+	flags.Var(atLeast(&s.TopK, 0), "top-k", "sample from the likeliest so many tokens; 0 is off")
+	flags.Var(between(&s.TopP, 0, 1), "top-p", "sample from the fewest tokens that have this mass; 0 is off")
+	flags.Var(between(&s.MinP, 0, 1), "min-p", "drop tokens less likely than this share of the best; 0 is off")
+	flags.Var(between(&s.RepetitionPenalty, 0, huge), "repetition-penalty", "above 1, discourages tokens of the prompt and the output")
+	flags.Var(between(&s.PresencePenalty, -huge, huge), "presence-penalty", "taken from the logit of a token that was sampled")
+	flags.Var(between(&s.FrequencyPenalty, -huge, huge), "frequency-penalty", "the same, for each time that it was sampled")
+	flags.Func("seed", "a `number` that fixes the draws (default: a new one)", func(text string) error {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return errors.New("give a whole number that is not negative")
+		}
+		s.Seed = &seed
+		return nil
+	})
+}
+
+// oneArgument accepts exactly one argument, which is described as what.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		switch len(args) {
+		case 0:
+			return fmt.Errorf("%s needs %s, or - for standard input", command.Name(), what)
+		case 1:
+			return nil
+		}
+		return fmt.Errorf("%s takes one argument and got %d: put quotes around %s that has spaces", command.Name(), len(args), what)
+	}
+}

@@ -1,0 +1,72 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/spf13/pflag"
+
+	"github.com/gptpipe/gptpipe/internal/textfile"
+)
+
+// input holds the flags of the commands that read text.
+type input struct {
+	raw     bool
+	special bool
+}
+
+func (in *input) addFlags(flags *pflag.FlagSet) {
+	flags.BoolVar(&in.raw, "raw", false, "take the input's bytes as they are: any encoding, byte-order mark and line ends")
+	flags.BoolVar(&in.special, "special", false, "read spellings such as <|endoftext|> as their tokens")
+}
+
+// readText reads a file, or standard input for "-". An interrupt ends the wait
+// for a terminal or a pipe, which a read itself would not notice.
+func (a *app) readText(ctx context.Context, name string, in input) (string, error) {
+	var text string
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		if text, err = a.readBytes(name); err == nil && !in.raw {
+			text, err = textfile.Decode(text)
+		}
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", ctx.Err()
+	case err := <-done:
+		if err != nil {
+			return "", inputError(name, err)
+		}
+		return text, nil
+	}
+}
+
+func (a *app) readBytes(name string) (string, error) {
+	if name == "-" {
+		return textfile.ReadRaw(a.stdin)
+	}
+	file, err := os.Open(name)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	return textfile.ReadRaw(file)
+}
+
+func inputError(name string, err error) error {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	switch {
+	case name == "-":
+		return fmt.Errorf("standard input: %w", err)
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%s: %w (give a file's name, or - and the text on standard input)", name, err)
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
