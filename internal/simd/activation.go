@@ -1,0 +1,59 @@
+package simd
+
+import "math"
+
+// The activations work in place on the first [Strip] values of several rows,
+// stride values apart, so that they can follow a product while it is in cache.
+
+// GELUTanh applies GELU in its tanh form.
+func (k *Kernels) GELUTanh(x []float32, rows, stride int) {
+	// (1 + tanh(u)) / 2 is the sigmoid of 2u.
+	const linear = 2 * math.Sqrt2 / math.SqrtPi
+	k.sigmoidGate(firstStrip(x, rows, stride), rows, stride, linear, linear*0.044715)
+}
+
+// GELUErf applies GELU in its exact form.
+func (k *Kernels) GELUErf(x []float32, rows, stride int) {
+	k.erfGate(firstStrip(x, rows, stride), rows, stride)
+}
+
+// SiLU multiplies each value by its sigmoid.
+func (k *Kernels) SiLU(x []float32, rows, stride int) {
+	k.sigmoidGate(firstStrip(x, rows, stride), rows, stride, 1, 0)
+}
+
+// ReLU sets negative values to 0.
+func (k *Kernels) ReLU(x []float32, rows, stride int) {
+	k.relu(firstStrip(x, rows, stride), rows, stride)
+}
+
+// firstStrip checks that x holds every row, and returns the first.
+func firstStrip(x []float32, rows, stride int) []float32 {
+	_ = x[(rows-1)*stride+Strip-1]
+	return x[:Strip]
+}
+
+// eachValue applies f to rows of len(x) values, which lie within x's capacity.
+func eachValue(x []float32, rows, stride int, f func(float64) float64) {
+	for row := range rows {
+		values := x[row*stride : row*stride+len(x)]
+		for i, v := range values {
+			values[i] = float32(f(float64(v)))
+		}
+	}
+}
+
+// sigmoidGateGo multiplies each v by the sigmoid of linear × v + cubic × v³.
+func sigmoidGateGo(x []float32, rows, stride int, linear, cubic float32) {
+	eachValue(x, rows, stride, func(v float64) float64 {
+		return v / (1 + math.Exp(min(-v*(float64(linear)+float64(cubic)*v*v), -expFloor)))
+	})
+}
+
+func erfGateGo(x []float32, rows, stride int) {
+	eachValue(x, rows, stride, func(v float64) float64 { return v * (1 + math.Erf(v/math.Sqrt2)) / 2 })
+}
+
+func reluGo(x []float32, rows, stride int) {
+	eachValue(x, rows, stride, func(v float64) float64 { return max(v, 0) })
+}

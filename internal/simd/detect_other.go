@@ -1,0 +1,7 @@
+package simd
+
+func detect() []ISA { return nil }
+
+func tableOf(ISA) table { return tableGo() }
+
+func bestToF16() func([]uint16, []float32) { return toF16Go }

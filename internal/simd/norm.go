@@ -1,0 +1,67 @@
+package simd
+
+import "math"
+
+// Norm sets dst to the layer norm of x. The variance is taken about the mean in
+// a second pass, so that an outlier cannot cancel it.
+func (k *Kernels) Norm(dst, x, gain, bias []float32, epsilon float32) {
+	n, size := body(len(x)), float32(len(x))
+	mean := (k.sum(x[:n]) + sumGo(x[n:])) / size
+	variance := (k.deviation(x[:n], mean) + deviationGo(x[n:], mean)) / size
+	scale := float32(1 / math.Sqrt(float64(variance+epsilon)))
+	k.normalise(dst[:n], x[:n], gain[:n], bias[:n], mean, scale)
+	normaliseGo(dst[n:], x[n:], gain[n:], bias[n:], mean, scale)
+}
+
+// ToInt16 quantises a row of activations for a product with [Int8] weights, and
+// returns its scale, which is not finite if a value is not.
+//
+// GPT-2 has activations hundreds of times the size of their neighbours. Sixteen
+// bits hold both under one scale, where eight would not.
+func (k *Kernels) ToInt16(dst []int16, x []float32) (scale float32) {
+	const smallestPeak = 1e-30 // keeps the reciprocal finite
+	n := body(len(x))
+	peak := max(k.peak(x[:n]), peakGo(x[n:]), smallestPeak)
+	inverse := math.MaxInt16 / peak
+	k.toInt16(dst[:n], x[:n], inverse)
+	toInt16Go(dst[n:], x[n:], inverse)
+	return peak / math.MaxInt16
+}
+
+func sumGo(x []float32) float32 {
+	var sum float64
+	for _, v := range x {
+		sum += float64(v)
+	}
+	return float32(sum)
+}
+
+func deviationGo(x []float32, mean float32) float32 {
+	var sum float64
+	for _, v := range x {
+		sum += float64((v - mean) * (v - mean))
+	}
+	return float32(sum)
+}
+
+func normaliseGo(dst, x, gain, bias []float32, mean, scale float32) {
+	for i, v := range x {
+		dst[i] = (v-mean)*scale*gain[i] + bias[i]
+	}
+}
+
+// peakGo returns the largest magnitude. As bits, NaN is above all others.
+func peakGo(x []float32) float32 {
+	var peak uint32
+	for _, v := range x {
+		peak = max(peak, math.Float32bits(v)&^signBit)
+	}
+	return math.Float32frombits(peak)
+}
+
+func toInt16Go(dst []int16, x []float32, scale float32) {
+	const rounder = 3 << 22 // adding it leaves the nearest integer in the low bits
+	for i, v := range x {
+		dst[i] = int16(math.Float32bits(float32(v*scale) + rounder))
+	}
+}

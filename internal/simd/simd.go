@@ -1,0 +1,89 @@
+// Package simd holds the CPU's kernels: assembly for each instruction set, and
+// a twin in plain Go for each that says what it computes.
+//
+// The assembly is generated. Each kernel is written once, in the module under
+// gen, and translated to AVX2, AVX-512 and NEON. The methods of [Kernels] check
+// every bound before they enter it. Assembly cannot be pre-empted, so callers
+// keep each call to about a tile or a row.
+package simd
+
+//go:generate go run -C gen . ..
+
+import "fmt"
+
+// ISA names an instruction set.
+type ISA int
+
+// The instruction sets.
+const (
+	Best       ISA = iota // the fastest that the processor has
+	Go                    // no assembly
+	AVX2                  // with FMA and F16C
+	AVXVNNI               // AVX2, and VNNI at that width for int8 weights
+	AVX512                // F, BW, DQ and VL
+	AVX512VNNI            // the same, and VNNI for int8 weights
+	NEON
+)
+
+func (i ISA) String() string {
+	return [...]string{"best", "go", "avx2", "avx-vnni", "avx512", "avx512-vnni", "neon"}[i]
+}
+
+// Kernels are the kernels of one instruction set. They are safe for concurrent
+// use.
+type Kernels struct {
+	isa ISA
+	table
+}
+
+// Available returns the instruction sets that this processor runs, slowest
+// first. It always begins with [Go].
+func Available() []ISA { return append([]ISA{Go}, detect()...) }
+
+// For returns the kernels of an instruction set, or an error if the processor
+// lacks it.
+func For(isa ISA) (*Kernels, error) {
+	available := Available()
+	if isa == Best {
+		isa = available[len(available)-1]
+	}
+	for _, have := range available {
+		if have == isa {
+			return &Kernels{isa, tableOf(isa)}, nil
+		}
+	}
+	return nil, fmt.Errorf("this processor has no %v; it runs %v", isa, available)
+}
+
+// ISA returns the kernels' instruction set, which is never [Best].
+func (k *Kernels) ISA() ISA { return k.isa }
+
+// A table holds the kernels of one instruction set. Those in assembly take
+// only lengths that are multiples of [Lanes].
+type table struct {
+	sum         func(x []float32) float32
+	deviation   func(x []float32, mean float32) float32
+	normalise   func(dst, x, gain, bias []float32, mean, scale float32)
+	highest     func(x []float32) float32
+	peak        func(x []float32) float32
+	toF16       func(dst []uint16, x []float32)
+	toInt16     func(dst []int16, x []float32, scale float32)
+	exp         func(dst, x []float32, shift, scale float32) float32
+	mass        func(x []float32, floor, shift, scale float32) float32
+	moment      func(x []float32, shift float32) float32
+	count       func(x []float32, floor float32) float32
+	skipBelow   func(x []float32, floor float32) int
+	skipLosers  func(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int
+	sigmoidGate func(x []float32, rows, stride int, linear, cubic float32)
+	erfGate     func(x []float32, rows, stride int)
+	relu        func(x []float32, rows, stride int)
+	read        func(a, b, c []float32) float32
+	multiply    [formats][]func(*tile)    // by the number of rows, less one
+	mix         [formats][]func(*mixTile) // likewise; not for Int8
+}
+
+// Lanes is a multiple of every instruction set's vector of float32.
+const Lanes = 16
+
+// body returns how many of n values fill whole vectors. The twins do the rest.
+func body(n int) int { return n &^ (Lanes - 1) }
