@@ -1,0 +1,177 @@
+// Package kv decides which KV page holds which positions of which sequence.
+//
+// It deals in page numbers and token ids only: the keys and values stay on the
+// device. Pages are counted by reference, so sequences can share a prefix, and
+// a full page that nobody holds stays findable until its room is needed.
+package kv
+
+import "github.com/gptpipe/gptpipe/internal/backend"
+
+// A Pool hands out pages. It is not safe for concurrent use.
+//
+// Every page is in one of three states: used (some table holds it), cached
+// (only the prefix index knows it) or free.
+type Pool struct {
+	// pages grows as pages are first handed out. Free ones are reused before it
+	// does, so memory that the system commits on first touch stays small.
+	pages []page
+	size  int
+	free  []int32 // a stack
+	used  int
+
+	// The cached pages form a list, in the order in which they were released.
+	oldest, newest int32
+	cached, keep   int
+
+	index    map[link]int32
+	prefixes prefixID // the last one given out
+}
+
+type page struct {
+	holders      int
+	prefix       prefixID // what the page ends, or 0 if it is not in the index
+	link         link     // its key in the index
+	older, newer int32    // while it is cached
+}
+
+const none = -1
+
+// New returns a pool of size pages, of which at most keep stay cached.
+func New(size, keep int) *Pool {
+	return &Pool{size: size, keep: keep, oldest: none, newest: none, index: make(map[link]int32)}
+}
+
+// Used returns the number of pages that tables hold.
+func (p *Pool) Used() int { return p.used }
+
+// Cached returns the number of pages that are kept only for their prefix.
+func (p *Pool) Cached() int { return p.cached }
+
+// A Table is one sequence's pages, from position 0.
+type Table struct {
+	Pages []int32
+
+	indexed int      // leading pages whose tokens the index knows
+	prefix  prefixID // of those pages
+}
+
+// Reserve returns a table with room for so many positions, or false if the pool
+// lacks it. The table starts with as much of prefix as is cached; see
+// [Table.Indexed]. prefix may not be longer than positions.
+func (p *Pool) Reserve(prefix []int32, positions int) (Table, bool) {
+	t := Table{Pages: make([]int32, 0, backend.PagesFor(positions))}
+	room := p.size - p.used
+	for n := p.next(&t, prefix); n != none; n = p.next(&t, prefix) {
+		if p.pages[n].holders == 0 {
+			room--
+		}
+		t.Pages = append(t.Pages, n)
+		t.advance(p.pages[n].prefix)
+	}
+	return p.complete(t, room)
+}
+
+// Fork returns a table that shares the first pages of another and has room for
+// so many positions, or false if the pool lacks it.
+func (p *Pool) Fork(from *Table, shared, positions int) (Table, bool) {
+	pages := append(make([]int32, 0, backend.PagesFor(positions)), from.Pages[:shared]...)
+	return p.complete(Table{Pages: pages}, p.size-p.used)
+}
+
+// complete holds the pages that t names and adds new ones up to its capacity.
+func (p *Pool) complete(t Table, room int) (Table, bool) {
+	if cap(t.Pages)-len(t.Pages) > room {
+		return Table{}, false
+	}
+	for _, n := range t.Pages {
+		p.hold(n)
+	}
+	for len(t.Pages) < cap(t.Pages) {
+		t.Pages = append(t.Pages, p.take())
+	}
+	return t, true
+}
+
+// Release gives up a table's pages and empties it. No cycle in flight may name
+// them.
+func (p *Pool) Release(t *Table) {
+	// From the end, so that a prefix is evicted after what continues it.
+	for i := len(t.Pages) - 1; i >= 0; i-- {
+		p.drop(t.Pages[i])
+	}
+	*t = Table{}
+}
+
+// take returns a page with one holder and no contents. There must be room.
+func (p *Pool) take() int32 {
+	if len(p.free) == 0 && len(p.pages) < p.size {
+		p.free = append(p.free, int32(len(p.pages)))
+		p.pages = append(p.pages, page{})
+	}
+	if len(p.free) == 0 {
+		p.evict(p.oldest)
+	}
+	n := p.free[len(p.free)-1]
+	p.free = p.free[:len(p.free)-1]
+	p.pages[n].holders = 1
+	p.used++
+	return n
+}
+
+// hold adds a holder to a page that is used or cached.
+func (p *Pool) hold(n int32) {
+	if p.pages[n].holders == 0 {
+		p.uncache(n)
+		p.used++
+	}
+	p.pages[n].holders++
+}
+
+func (p *Pool) drop(n int32) {
+	p.pages[n].holders--
+	if p.pages[n].holders > 0 {
+		return
+	}
+	p.used--
+	if p.pages[n].prefix == 0 {
+		p.free = append(p.free, n)
+		return
+	}
+	p.cache(n)
+	if p.cached > p.keep {
+		p.evict(p.oldest)
+	}
+}
+
+// evict frees a cached page.
+func (p *Pool) evict(n int32) {
+	p.uncache(n)
+	p.forget(n)
+	p.free = append(p.free, n)
+}
+
+func (p *Pool) cache(n int32) {
+	p.pages[n].older, p.pages[n].newer = p.newest, none
+	if p.newest == none {
+		p.oldest = n
+	} else {
+		p.pages[p.newest].newer = n
+	}
+	p.newest = n
+	p.cached++
+}
+
+func (p *Pool) uncache(n int32) {
+	older, newer := p.pages[n].older, p.pages[n].newer
+	if older == none {
+		p.oldest = newer
+	} else {
+		p.pages[older].newer = newer
+	}
+	if newer == none {
+		p.newest = older
+	} else {
+		p.pages[newer].older = older
+	}
+	p.cached--
+}

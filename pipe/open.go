@@ -1,0 +1,162 @@
+package pipe
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// Defaults and bounds of a Config. The bounds are far past any gain, and keep a
+// slip from taking all memory.
+const (
+	defaultRunning = 64
+	maxRunning     = 4096
+	maxQueueDepth  = 256
+	maxThreads     = 1024
+)
+
+// cachedContexts is how many contexts' worth of pages keep a prefix on "cpu"
+// unless Config.KVBytes is set. Its pages take memory only once they are used,
+// and an unbounded cache would in time use them all.
+const cachedContexts = 4
+
+// Open copies a checkpoint's weights to a device and starts the scheduler. The
+// checkpoint may be closed afterwards.
+func Open(checkpoint *model.Checkpoint, config Config) (*Pipe, error) {
+	return open(checkpoint, config, thisMachine())
+}
+
+func open(checkpoint *model.Checkpoint, config Config, machine machine) (*Pipe, error) {
+	if checkpoint == nil {
+		return nil, fmt.Errorf("%w: the checkpoint is nil", ErrInvalid)
+	}
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	config.MaxRunning = cmp.Or(config.MaxRunning, defaultRunning)
+	config.Logger = cmp.Or(config.Logger, zap.NewNop())
+
+	l := loader{machine: machine, checkpoint: checkpoint, config: config}
+	device, info, err := l.load()
+	if err != nil {
+		return nil, err
+	}
+	return start(device, info, config), nil
+}
+
+func (c *Config) check() error {
+	const unbounded = 1<<63 - 1
+	for _, n := range []struct {
+		name       string
+		value, max int64
+	}{
+		{"Stages", int64(c.Stages), unbounded},
+		{"Threads", int64(c.Threads), maxThreads},
+		{"QueueDepth", int64(c.QueueDepth), maxQueueDepth},
+		{"FlushEvery", int64(c.FlushEvery), unbounded},
+		{"MaxRunning", int64(c.MaxRunning), maxRunning},
+		{"MaxWaiting", int64(c.MaxWaiting), unbounded},
+		{"KVBytes", c.KVBytes, unbounded},
+		{"Tokens", int64(c.Tokens), unbounded},
+	} {
+		if n.value < 0 {
+			return fmt.Errorf("%w: %s is %d; it must not be negative", ErrInvalid, n.name, n.value)
+		}
+		if n.value > n.max {
+			return fmt.Errorf("%w: %s is %d; the limit is %d", ErrInvalid, n.name, n.value, n.max)
+		}
+	}
+	if c.Launch < LaunchAutomatic || c.Launch > LaunchPortableCoils {
+		return fmt.Errorf("%w: there is no %v; use one of the declared launch modes", ErrInvalid, c.Launch)
+	}
+	_, err := c.Weights.MarshalText()
+	return err
+}
+
+// A loader puts one checkpoint on the devices that a Config names.
+type loader struct {
+	machine    machine
+	checkpoint *model.Checkpoint
+	config     Config
+}
+
+func (l *loader) load() (backend.Backend, Info, error) {
+	if strings.TrimSpace(l.config.Device) != "" {
+		devices, err := l.machine.find(l.config.Device)
+		if err != nil {
+			return nil, Info{}, err
+		}
+		return l.loadOn(devices, "")
+	}
+	gpu, reason := l.machine.bestGPU()
+	if gpu != nil {
+		device, info, err := l.loadOn([]Device{*gpu}, reason)
+		if err == nil || blamesInput(err) {
+			return device, info, err
+		}
+		l.config.Logger.Warn("the GPU cannot run the model; using the CPU", zap.String("device", gpu.ID), zap.Error(err))
+		reason = fmt.Sprintf("%s (%s) cannot run the model: %v", gpu.ID, gpu.Name, err)
+	}
+	return l.loadOn([]Device{cpuDevice()}, reason)
+}
+
+func (l *loader) loadOn(devices []Device, reason string) (backend.Backend, Info, error) {
+	device, stages, err := l.place(devices)
+	if err != nil {
+		return nil, Info{}, err
+	}
+	ids := make([]string, len(devices))
+	for i, d := range devices {
+		ids[i] = d.ID
+	}
+	info := describe(device, l.checkpoint.Config(), l.config)
+	info.Device, info.Reason, info.Stages = strings.Join(ids, ","), reason, stages
+	return device, info, nil
+}
+
+func (l *loader) place(devices []Device) (backend.Backend, []Stage, error) {
+	if len(devices) > 1 || l.config.Stages > 1 || len(l.config.StageBlocks) > 1 {
+		return nil, nil, fmt.Errorf("%w: stages", ErrUnsupported)
+	}
+	device, err := l.machine.open(devices[0], l.checkpoint, l.backendConfig(), l.config)
+	if err != nil {
+		return nil, nil, err
+	}
+	return device, []Stage{describeStage(device.Info(), 0, l.checkpoint.Config().Blocks)}, nil
+}
+
+func (l *loader) backendConfig() backend.Config {
+	c := l.config
+	return backend.Config{Weights: c.Weights, Slots: c.MaxRunning, KVBytes: c.KVBytes, Tokens: c.Tokens, Logger: c.Logger}
+}
+
+// describe fills in the part of Info that does not depend on the placement.
+func describe(device backend.Backend, m model.Config, config Config) Info {
+	b := device.Info()
+	return Info{
+		Model: m, Weights: config.Weights,
+		WeightBytes: b.WeightBytes, PageBytes: b.PageBytes, PageTokens: backend.PageSize, Pages: b.Pages,
+		MaxRunning: b.Slots, QueueDepth: cmp.Or(config.QueueDepth, max(b.Depth, b.Lanes, 1)),
+	}
+}
+
+func describeStage(b backend.Info, firstBlock, blocks int) Stage {
+	return Stage{
+		Device: b.Device, Name: b.Name, Driver: b.Driver, Method: b.Method,
+		FirstBlock: firstBlock, Blocks: blocks, WeightBytes: b.WeightBytes,
+	}
+}
+
+// cachedPages returns how many pages may be kept only for their prefix.
+func cachedPages(info Info, config Config) int {
+	if config.KVBytes == 0 && slices.ContainsFunc(info.Stages, func(s Stage) bool { return s.Device == cpuID }) {
+		return cachedContexts * backend.PagesFor(info.Model.Context)
+	}
+	return info.Pages
+}

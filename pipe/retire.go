@@ -1,0 +1,130 @@
+package pipe
+
+// This file hands a cycle's results to the streams. Callers hold Pipe.mu.
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+func (p *Pipe) retire(f *flight) {
+	c := &f.cycle
+	first, freed := 0, false
+	for i, part := range f.parts {
+		s := part.sequence
+		s.inFlight--
+		if !s.finished {
+			s.computed = c.Runs[i].Position + len(c.Runs[i].Tokens)
+			switch last, err := p.deliver(s, c.Picks[first:part.picks], c.Results[first:part.picks]); {
+			case err != nil:
+				p.end(s.task, err)
+			case last || s.computed >= s.end:
+				p.finish(s)
+			}
+		}
+		first, freed = part.picks, freed || s.finished
+	}
+	if freed {
+		p.settle()
+	}
+}
+
+// deliver adds one run's results to its stream, and reports whether they end
+// the sample.
+func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Result) (last bool, err error) {
+	if len(picks) == 0 {
+		return false, nil
+	}
+	t := s.task
+	if t.firstOutputAt.IsZero() {
+		t.firstOutputAt = time.Now()
+	}
+	out := t.stream.lock()
+	defer t.stream.unlock()
+	for i := range picks {
+		r := &results[i]
+		switch want := picks[i].Want; {
+		case want == backend.WantHidden:
+			if !t.pool(r.Hidden) {
+				return false, notFinite("the hidden states")
+			}
+		case want == backend.WantSample && s.mute:
+		case !r.Finite():
+			return false, notFinite("the logits")
+		case want == backend.WantScore:
+			out.Scores = append(out.Scores, Score{
+				Position: t.ScoreFrom + t.scored, ID: r.Token,
+				LogProb: r.LogProb, Rank: int(r.Rank), Entropy: r.Entropy, Top: candidates(r.Top),
+			})
+			t.scored++
+		default:
+			token := s.accept(r)
+			out.Tokens = append(out.Tokens, token)
+			p.totals.GeneratedTokens++
+			last = token.Finish != ""
+		}
+	}
+	if t.pooled != nil && s.computed == len(t.Prompt) {
+		out.Embedding = t.embedding()
+	}
+	return last, nil
+}
+
+// accept makes a sampled token part of the sequence.
+func (s *sequence) accept(r *backend.Result) Token {
+	s.tokens = append(s.tokens, r.Token)
+	s.task.generated++
+	token := Token{Sample: s.sample, Seed: s.sampler.Seed, ID: r.Token, LogProb: r.LogProb, Top: candidates(r.Top)}
+	if _, ends := slices.BinarySearch(s.task.EndTokens, r.Token); ends {
+		token.Finish = FinishStop
+	} else if s.computed == s.end {
+		token.Finish = FinishLength
+	}
+	return token
+}
+
+// pool adds a hidden state to the sum, and reports whether it was finite.
+func (t *task) pool(hidden []float32) bool {
+	if t.pooled == nil {
+		t.pooled = make([]float64, len(hidden))
+	}
+	for i, v := range hidden {
+		if v-v != 0 {
+			return false
+		}
+		t.pooled[i] += float64(v)
+	}
+	return true
+}
+
+// embedding turns the sum of hidden states into their mean, once.
+func (t *task) embedding() []float32 {
+	count := 1.0
+	if t.Pooling == PoolMean {
+		count = float64(len(t.Prompt))
+	}
+	mean := make([]float32, len(t.pooled))
+	for i, sum := range t.pooled {
+		mean[i] = float32(sum / count)
+	}
+	t.pooled = nil
+	return mean
+}
+
+func candidates(top []backend.Candidate) []Candidate {
+	if len(top) == 0 {
+		return nil
+	}
+	out := make([]Candidate, len(top))
+	for i, c := range top {
+		out[i] = Candidate{ID: c.Token, LogProb: c.LogProb}
+	}
+	return out
+}
+
+func notFinite(what string) error {
+	return fmt.Errorf("%w: %s hold a NaN or an infinity; try f32 weights, or check the checkpoint", ErrNotFinite, what)
+}
