@@ -1,0 +1,93 @@
+package conformance
+
+import (
+	"math"
+
+	"github.com/gptpipe/gptpipe/internal/reference"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// Answers remembers what the reference has computed, which is most of the time
+// that the Large tier takes. The zero value is ready. It serves one call of
+// [Run] at a time.
+type Answers struct{ sheets map[sheetKey]*sheet }
+
+type sheetKey struct {
+	config  model.Config
+	weights weights
+}
+
+func (a *Answers) sheet(s subject) (*sheet, error) {
+	key := sheetKey{s.config, s.weights}
+	if known := a.sheets[key]; known != nil {
+		return known, nil
+	}
+	checkpoint, err := s.checkpoint()
+	if err != nil {
+		return nil, err
+	}
+	defer checkpoint.Close()
+	m, err := reference.Load(checkpoint)
+	if err != nil {
+		return nil, err
+	}
+	if a.sheets == nil {
+		a.sheets = map[sheetKey]*sheet{}
+	}
+	a.sheets[key] = &sheet{model: m, states: map[edge]*reference.State{}, predictions: map[*reference.State]*prediction{}}
+	return a.sheets[key], nil
+}
+
+// A sheet holds one model's answers, as a tree of all the sequences so far.
+type sheet struct {
+	model       *reference.Model
+	states      map[edge]*reference.State
+	pending     []*reference.State // in states, but not computed yet
+	predictions map[*reference.State]*prediction
+}
+
+type edge struct {
+	before *reference.State
+	token  int32
+}
+
+// A prediction is the distribution of the token after a state.
+type prediction struct {
+	logits  []float64
+	total   float64 // logit − total is a log-probability
+	entropy float64
+}
+
+// follow returns the state of a token after another state. It is filled in by
+// the next call of compute.
+func (s *sheet) follow(before *reference.State, token int32) *reference.State {
+	e := edge{before, token}
+	if s.states[e] == nil {
+		s.states[e] = before.Next(token)
+		s.pending = append(s.pending, s.states[e])
+	}
+	return s.states[e]
+}
+
+func (s *sheet) compute() {
+	s.model.Forward(s.pending)
+	s.pending = nil
+}
+
+// predict makes sure that the states have predictions.
+func (s *sheet) predict(states []*reference.State) {
+	var missing []*reference.State
+	for _, state := range states {
+		if s.predictions[state] == nil {
+			s.predictions[state] = new(prediction)
+			missing = append(missing, state)
+		}
+	}
+	for i, logits := range s.model.Logits(missing) {
+		p := s.predictions[missing[i]]
+		p.logits, p.total = logits, reference.LogSumExp(logits)
+		for _, logit := range logits {
+			p.entropy -= math.Exp(logit-p.total) * (logit - p.total)
+		}
+	}
+}

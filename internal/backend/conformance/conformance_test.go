@@ -1,0 +1,98 @@
+package conformance
+
+import (
+	"flag"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gptpipe/gptpipe/model"
+)
+
+var everyTier = flag.Bool("every-tier", false, "also run the Normal and Large tiers on the toy back end")
+
+// The toy rounds more than any real back end, so the tolerances leave room for
+// all that the seam allows.
+func TestRoundingAlonePasses(t *testing.T) {
+	t.Run("tiny", func(t *testing.T) { Run(t, openToy(""), Options{Tier: Tiny}) })
+	if !*everyTier {
+		return
+	}
+	t.Run("normal", func(t *testing.T) { Run(t, openToy(""), Options{}) })
+	t.Run("large", func(t *testing.T) { Run(t, openToy(""), Options{Tier: Large}) })
+}
+
+func TestFaultsAreCaught(t *testing.T) {
+	answers := new(Answers)
+	for _, test := range []struct {
+		fault, model string
+		precision    model.Precision
+		by           string
+	}{
+		{"bfloat16", "round", model.F16, "hidden_states"},
+		{"int8 truncates", "round", model.Int8, "hidden_states"},
+		{"one form of GELU", "odd", model.F32, "hidden_states"},
+		{"tied head", "head80", model.F32, "first_row"},
+		{"block counted in range", "middle_block", model.Int8, "score_chunks"},
+		{"copies one block", "round", model.Int8, "shared_prefix"},
+		{"masks by multiplying", "not_finite", model.F16, "one_sequence_fails_alone"},
+		{"tanh overflows", "extremes", model.F16, "decode"},
+		{"one-pass variance", "extremes", model.F32, "large_mean_in_prompt"},
+		{"bare exp", "extremes", model.F16, "decode"},
+		{"bare exp", "low_logits", model.F16, "ties_in_rank"},
+		{"ties to the highest id", "steps", model.F16, "ties_in_rank"},
+		{"ties to the highest id", "steps", model.F16, "samplers_alone"},
+		{"start keeps counts", "steps", model.F16, "samplers_alone"},
+		{"prompt counts as sampled", "steps", model.F16, "samplers_alone"},
+		{"repetition ignores sign", "odd", model.F16, "samplers_alone"},
+		{"samples padding", "steps", model.F16, "samplers_alone"},
+		{"top-k keeps one more", "steps", model.F16, "samplers_alone"},
+		{"top-p before top-k", "steps", model.F16, "samplers_together"},
+		{"top-p before top-k", "steps", model.F16, "chi_square"},
+		{"top-p keeps one more at the edge", "steps", model.F16, "top_p_at_exact_mass"},
+		{"no min-p", "steps", model.F16, "samplers_together"},
+		{"draws at the row's position", "round", model.Int8, "decode_in_flight"},
+	} {
+		t.Run(test.fault, func(t *testing.T) {
+			all := subjects(Normal)
+			s := all[slices.IndexFunc(all, func(s subject) bool { return s.name == test.model })]
+			c := s.cases[slices.IndexFunc(s.cases, func(c testCase) bool { return c.name == test.by })]
+			sheet, err := answers.sheet(s)
+			must(t, "loading the reference", err)
+			config := s.backend
+			config.Weights = test.precision
+			failures := func(fault string) string {
+				b, witness := s.open(t, openToy(fault), config), &witness{TB: t, name: c.name}
+				var wg sync.WaitGroup
+				wg.Go(func() { newRig(witness, b, s, config, Normal, sheet).play(c) })
+				wg.Wait()
+				return witness.failures.String()
+			}
+			if got := failures(""); got != "" {
+				t.Fatalf("%s fails without the fault: %s", test.by, got)
+			}
+			if failures(test.fault) == "" {
+				t.Errorf("%s/%v/%s passes", test.model, test.precision, test.by)
+			}
+		})
+	}
+}
+
+// A witness takes down failures in place of failing.
+type witness struct {
+	testing.TB
+	name     string
+	failures strings.Builder
+}
+
+func (w *witness) Name() string { return w.name }
+
+func (w *witness) Errorf(format string, args ...any) { fmt.Fprintf(&w.failures, format, args...) }
+
+func (w *witness) Fatalf(format string, args ...any) {
+	w.Errorf(format, args...)
+	runtime.Goexit()
+}

@@ -1,0 +1,113 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/reference"
+)
+
+func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *reference.State) error {
+	if pick.Want == backend.WantHidden {
+		return o.judgeVector(got.Hidden, row.Hidden)
+	}
+	ids := o.model.Vocab
+	if pick.Want == backend.WantSample {
+		ids = o.config.Sampled(o.model)
+	}
+	if got.Token < 0 || int(got.Token) >= ids {
+		return fmt.Errorf("token %d is not among the %d ids", got.Token, ids)
+	}
+	want := o.sheet.predictions[row]
+	if pick.Want == backend.WantSample {
+		// Later cycles may use the token, whatever else is wrong.
+		defer func() { o.slots[pick.Slot].picked[row.Position+1] = got.Token }()
+	}
+	if math.IsNaN(want.total) {
+		if got.Finite() {
+			return fmt.Errorf("the logits are NaN, but the log-probability is %g", got.LogProb)
+		}
+		return nil
+	}
+	if err := o.judgeLogProb(backend.Candidate{Token: got.Token, LogProb: got.LogProb}, want); err != nil {
+		return err
+	}
+	if err := o.judgeTop(got.Top, pick.Top, want); err != nil {
+		return fmt.Errorf("top %d: %w", pick.Top, err)
+	}
+	if pick.Want == backend.WantScore {
+		return o.judgeScore(got, pick.Target, want)
+	}
+	return o.slots[pick.Slot].judgeDraw(got.Token, want.logits[:ids], row.Position+1, o.margin())
+}
+
+// margin is how far a log-probability, or the gap between two logits, may be off.
+func (o *oracle) margin() float64 { return deviations * o.logitError }
+
+func (o *oracle) judgeLogProb(got backend.Candidate, want *prediction) error {
+	logProb := want.logits[got.Token] - want.total
+	off := float64(got.LogProb) - logProb
+	o.errors.add(off / o.logitError)
+	if !(math.Abs(off) <= o.margin()) {
+		return fmt.Errorf("token %d has log-probability %g, want %g ± %.2g", got.Token, got.LogProb, logProb, o.margin())
+	}
+	return nil
+}
+
+// precedes reports whether token a must be ordered before token b. Logits that
+// are equal in float64 come from equal weights, so they tie on any device.
+func (o *oracle) precedes(p *prediction, a, b int32) bool {
+	return p.logits[a] > p.logits[b]+o.margin() || p.logits[a] == p.logits[b] && a < b
+}
+
+func (o *oracle) judgeScore(got *backend.Result, target int32, want *prediction) error {
+	if got.Token != target {
+		return fmt.Errorf("token %d, want the target, %d", got.Token, target)
+	}
+	best, worst := int32(1), int32(len(want.logits))
+	for id := range int32(len(want.logits)) {
+		if o.precedes(want, id, target) {
+			best++
+		} else if o.precedes(want, target, id) {
+			worst--
+		}
+	}
+	if got.Rank < best || got.Rank > worst {
+		return fmt.Errorf("token %d has rank %d, want %d to %d", target, got.Rank, best, worst)
+	}
+	if !(math.Abs(float64(got.Entropy)-want.entropy) <= o.margin()) {
+		return fmt.Errorf("entropy %g, want %g ± %.2g", got.Entropy, want.entropy, o.margin())
+	}
+	return nil
+}
+
+func (o *oracle) judgeTop(got []backend.Candidate, n int, want *prediction) error {
+	if len(got) != n {
+		return fmt.Errorf("%d entries", len(got))
+	}
+	if n == 0 {
+		return nil
+	}
+	listed := make([]bool, len(want.logits))
+	for i, entry := range got {
+		if entry.Token < 0 || int(entry.Token) >= len(listed) || listed[entry.Token] {
+			return fmt.Errorf("entry %d is token %d, which is out of range or listed twice", i, entry.Token)
+		}
+		listed[entry.Token] = true
+		err := o.judgeLogProb(entry, want)
+		if i > 0 && (entry.LogProb > got[i-1].LogProb || o.precedes(want, entry.Token, got[i-1].Token)) {
+			err = errors.Join(err, fmt.Errorf("%v belongs before %v", entry, got[i-1]))
+		}
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", i, err)
+		}
+	}
+	for id := range int32(len(listed)) {
+		if !listed[id] && o.precedes(want, id, got[n-1].Token) {
+			return fmt.Errorf("token %d (%g) is left out, but belongs before %v", id, want.logits[id]-want.total, got[n-1])
+		}
+	}
+	return nil
+}

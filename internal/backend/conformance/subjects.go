@@ -1,0 +1,99 @@
+package conformance
+
+import (
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// A subject is a model, the way in which a back end is built for it, and the
+// cases that it is put through.
+type subject struct {
+	name       string
+	config     model.Config
+	weights    weights
+	backend    backend.Config
+	precisions []model.Precision
+	cases      []testCase
+}
+
+type testCase struct {
+	name string
+	run  func(*rig)
+}
+
+// subjects lists a tier's models. An OpenCL back end compiles its kernels for
+// each shape and precision, so shapes are few and serve several subjects.
+func subjects(tier Tier) []subject {
+	var (
+		all    = []model.Precision{model.F32, model.F16, model.Int8}
+		floats = all[:2]
+		f32    = all[:1]
+		f16    = all[1:2]
+		narrow = all[1:]
+	)
+	whole := slices.Concat(forwardCases(), decodeCases(), samplerCases(), lifeCases())
+	shapeOnly := slices.Concat(forwardCases(), decodeCases())
+
+	switch tier {
+	case Tiny:
+		odd := awkward(shape(40, 2, 53, 2, 67, 37))
+		round := shape(64, 1, 128, 1, 131, 40)
+		return []subject{
+			{"odd", odd, random, backend.Config{Slots: 4, Tokens: 61}, all, tinyCases()},
+			{"round", round, random, backend.Config{Slots: 4}, narrow, tinyCases()},
+			{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, f32, rangeCases()[:1]},
+			{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, f32, rangeCases()[:1]},
+		}
+	case Large:
+		small := shape(768, 12, 3072, 2, 50257, 1024)
+		slots := backend.Config{Slots: 66}
+		return []subject{
+			{"small", small, random, slots, all, whole},
+			{"xl", shape(1600, 25, 6400, 1, 3001, 200), random, slots, narrow, shapeOnly},
+			{"width1088", shape(1088, 17, 4352, 1, 1009, 100), random, slots, f16, shapeOnly},
+			{"steps", small, steps, backend.Config{Slots: 66, Tokens: 50250}, f16, stepCases()},
+		}
+	}
+
+	odd := awkward(shape(60, 3, 101, 3, 331, 83))
+	round := shape(128, 2, 512, 2, 1031, 272)
+	head80 := shape(160, 2, 200, 2, 97, 80)
+	head80.Activation, head80.UnscaledAttention, head80.UntiedHead = model.ReLU, true, true
+	head7 := shape(21, 3, 9, 1, 19, 77)
+	head7.Activation = model.SiLU
+	bare := round
+	bare.Epsilon, bare.UntiedHead = 0, true
+
+	slots := backend.Config{Slots: 42}
+	ending := append(rangeCases(), testCase{"input_not_finite", inputNotFinite})
+	return []subject{
+		{"round", round, random, slots, all, whole},
+		{"odd", odd, random, backend.Config{Slots: 42, Tokens: 301}, all, whole},
+		{"head80", head80, random, slots, f32, shapeOnly},
+		{"head7", head7, random, slots, f32, shapeOnly},
+		{"least_memory", odd, random, backend.Config{Slots: 1, KVBytes: 1}, f32, leastCases()},
+		{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, all, rangeCases()},
+		{"middle_block", odd, random, backend.Config{Slots: 4, FirstBlock: 1, Blocks: 1}, all, rangeCases()},
+		{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, all, ending},
+		{"last_round_block", round, random, backend.Config{Slots: 4, FirstBlock: 1}, narrow, ending},
+		{"steps", round, steps, backend.Config{Slots: 42, Tokens: 1024}, floats, stepCases()},
+		{"int8_steps", round, steps, backend.Config{Slots: 42, Tokens: 1024}, all[2:], tieCases()},
+		{"low_logits", round, lowSteps, slots, floats, tieCases()},
+		{"extremes", round, extremes, slots, all, extremeCases()},
+		{"not_finite", bare, hollow, slots, f16, notFiniteCases()},
+	}
+}
+
+func shape(width, heads, inner, blocks, vocab, context int) model.Config {
+	return model.Config{
+		Width: width, Heads: heads, Inner: inner, Blocks: blocks, Vocab: vocab, Context: context,
+		Epsilon: 1e-5, StartToken: -1, EndToken: -1,
+	}
+}
+
+func awkward(c model.Config) model.Config {
+	c.Activation, c.ScaleByBlock, c.Epsilon = model.GELUErf, true, 1e-3
+	return c
+}

@@ -1,0 +1,339 @@
+package conformance
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/x448/float16"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// toy is a float32 back end that rounds wherever the seam lets it, and that can
+// be given one fault. It shows that the suite passes the one and fails the other.
+type toy struct {
+	fault  string
+	model  model.Config
+	config backend.Config
+	w      tensors
+	kv     map[[3]int][]float32 // by page, offset and block
+	slots  map[int]*slot
+}
+
+func openToy(fault string) Open {
+	return func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
+		w, err := readTensors(c)
+		y := &toy{fault, c.Config(), config, w, map[[3]int][]float32{}, map[int]*slot{}}
+		for name, rows := range w {
+			if len(rows) > 1 && name != "wpe.weight" {
+				for i := range rows {
+					rows[i] = y.round(rows[i], config.Weights)
+				}
+			}
+		}
+		if !y.model.UntiedHead || fault == "tied head" {
+			w["lm_head.weight"] = w["wte.weight"]
+		}
+		w["lm_head.bias"] = [][]float32{make([]float32, y.model.Vocab)}
+		return y, err
+	}
+}
+
+func (y *toy) round(values []float32, p model.Precision) []float32 {
+	out := slices.Clone(values)
+	for block := range slices.Chunk(out, 64) {
+		step := max(slices.Max(block), -slices.Min(block), 1e-30) / 127
+		for i, v := range block {
+			switch {
+			case p == model.F16 && y.fault == "bfloat16":
+				block[i] = math.Float32frombits((math.Float32bits(v) + 1<<15) &^ (1<<16 - 1))
+			case p == model.F16:
+				block[i] = float16.Fromfloat32(v).Float32()
+			case p == model.Int8 && y.fault == "int8 truncates":
+				block[i] = step * float32(int(v/step))
+			case p == model.Int8:
+				block[i] = step * float32(math.Round(float64(v/step)))
+			}
+		}
+	}
+	return out
+}
+
+func (y *toy) Info() backend.Info {
+	return backend.Info{Device: "toy", Name: "toy", Method: "toy", WeightBytes: 1, PageBytes: 1, Limits: backend.Limits{
+		Slots: y.config.Slots, Pages: y.config.Pages(y.model, 1, 1<<20),
+		Rows: 100, Picks: 100, TopEntries: y.model.Vocab, Chunk: 1, Depth: 1, Lanes: 1,
+	}}
+}
+
+func (*toy) Submit(*backend.Cycle) error     { return nil }
+func (*toy) Flush() error                    { return nil }
+func (*toy) ReadBandwidth() (float64, error) { return 1, nil }
+func (*toy) Close() error                    { return nil }
+
+func (y *toy) Wait(c *backend.Cycle) error {
+	first, end := y.config.Range(y.model)
+	for _, s := range c.Starts {
+		fresh := &slot{s.Sampler, s.Prompt, map[int]int32{}}
+		if old := y.slots[s.Slot]; old != nil && y.fault == "start keeps counts" {
+			fresh.picked = old.picked
+		}
+		y.slots[s.Slot] = fresh
+	}
+	for _, page := range c.Copies {
+		for offset := range backend.PageSize {
+			for b := first; b < end && (b == 0 || y.fault != "copies one block"); b++ {
+				y.kv[[3]int{int(page.To), offset, b}] = y.kv[[3]int{int(page.From), offset, b}]
+			}
+		}
+	}
+	var rows [][]float32
+	var positions []int
+	for _, run := range c.Runs {
+		for i, token := range run.Tokens {
+			x, position := make([]float32, y.model.Width), run.Position+i
+			if token == backend.LastPick {
+				token = y.slots[run.Slot].picked[position]
+			}
+			if first == 0 {
+				x = sum(y.w["wte.weight"][token], y.w["wpe.weight"][position])
+			} else {
+				copy(x, c.Input[len(rows)*len(x):])
+			}
+			for b := first; b < end; b++ {
+				x = y.coil(b, x, run.Pages, position)
+			}
+			if c.Output != nil {
+				copy(c.Output[len(rows)*len(x):], x)
+			}
+			rows, positions = append(rows, x), append(positions, position)
+		}
+	}
+	c.Results, c.Spans = nil, nil
+	for _, pick := range c.Picks {
+		c.Results = append(c.Results, y.answer(pick, y.norm("ln_f", rows[pick.Row]), positions[pick.Row]+1))
+	}
+	if now := time.Now(); c.Profile {
+		for b := first; b < end; b++ {
+			c.Spans = append(c.Spans, backend.Span{Phase: backend.QKV, Block: b, Start: now, End: now})
+		}
+		if end == y.model.Blocks {
+			c.Spans = append(c.Spans, backend.Span{Phase: backend.Select, Start: now, End: now})
+		}
+	}
+	return nil
+}
+
+func (y *toy) coil(b int, x []float32, pages []int32, position int) []float32 {
+	h, width, size := fmt.Sprintf("h.%d.", b), y.model.Width, y.model.HeadSize()
+	place := func(p int) [3]int { return [3]int{int(pages[p/backend.PageSize]), p % backend.PageSize, b} }
+	qkv := y.linear(h+"attn.c_attn", y.norm(h+"ln_1", x))
+	if y.config.Weights != model.F32 {
+		qkv = y.round(qkv, model.F16)
+	}
+	y.kv[place(position)] = qkv
+	past := make([][]float32, position+1)
+	for p := range past {
+		if past[p] = y.kv[place(p)]; past[p] == nil {
+			past[p] = make([]float32, len(qkv))
+		}
+	}
+	scale := backend.AttentionScale(y.model, b)
+	if y.fault == "block counted in range" {
+		scale = backend.AttentionScale(y.model, b-y.config.FirstBlock)
+	}
+	attended, scores := make([]float32, width), make([]float32, len(past))
+	for head := 0; head < width; head += size {
+		for p := range scores {
+			scores[p] = scale * product(qkv[head:head+size], past[p][width+head:])
+		}
+		total := y.logSumExp(scores)
+		for p, score := range scores {
+			share := exp(score - total)
+			for c := head; c < head+size; c++ {
+				attended[c] += share * past[p][2*width+c]
+			}
+		}
+	}
+	if stale := y.kv[place(position|(backend.PageSize-1))]; stale != nil && y.fault == "masks by multiplying" {
+		attended[0] += 0 * stale[2*width]
+	}
+	x = sum(x, y.linear(h+"attn.c_proj", attended))
+	inner := y.linear(h+"mlp.c_fc", y.norm(h+"ln_2", x))
+	for i, v := range inner {
+		cubic := 1.5957691 * (v + 0.044715*v*v*v)
+		switch a := y.model.Activation; {
+		case y.fault == "tanh overflows":
+			inner[i] = v * exp(cubic) / (exp(cubic) + 1)
+		case a == model.GELUTanh || y.fault == "one form of GELU":
+			inner[i] = v / (1 + exp(-cubic))
+		case a == model.GELUErf:
+			inner[i] = v / 2 * float32(math.Erfc(float64(-v/math.Sqrt2)))
+		case a == model.SiLU:
+			inner[i] = v / (1 + exp(-v))
+		default:
+			inner[i] = max(v, 0)
+		}
+	}
+	return sum(x, y.linear(h+"mlp.c_proj", inner))
+}
+
+func (y *toy) norm(name string, x []float32) []float32 {
+	var mean, squares, variance float32
+	n := float32(len(x))
+	for _, v := range x {
+		mean, squares = mean+v/n, squares+v*v/n
+	}
+	for _, v := range x {
+		variance += (v - mean) * (v - mean) / n
+	}
+	if y.fault == "one-pass variance" {
+		variance = squares - mean*mean
+	}
+	out, deviation := sum(x, nil), float32(math.Sqrt(float64(variance)+y.model.Epsilon))
+	for i, gain := range y.w[name+".weight"][0] {
+		out[i] = (out[i] - mean) / deviation * gain
+	}
+	return sum(out, y.w[name+".bias"][0])
+}
+
+func (y *toy) linear(name string, x []float32) []float32 {
+	x, out := y.round(x, y.config.Weights), slices.Clone(y.w[name+".bias"][0])
+	for o, weights := range y.w[name+".weight"] {
+		out[o] += product(x, weights)
+	}
+	return out
+}
+
+func (y *toy) logSumExp(values []float32) float32 {
+	peak, total := slices.Max(values), 0.0
+	if y.fault == "bare exp" {
+		peak = 0
+	}
+	for _, v := range values {
+		total += float64(exp(v - peak))
+	}
+	return peak + float32(math.Log(total))
+}
+
+func (y *toy) order(logits []float32, ids []int32) []int32 {
+	if ids = slices.Clone(ids); len(ids) == 0 {
+		for id := range logits {
+			ids = append(ids, int32(id))
+		}
+	}
+	slices.SortFunc(ids, func(a, b int32) int {
+		if y.fault == "ties to the highest id" {
+			return cmp.Or(cmp.Compare(logits[b], logits[a]), int(b-a))
+		}
+		return cmp.Or(cmp.Compare(logits[b], logits[a]), int(a-b))
+	})
+	return ids
+}
+
+func (y *toy) answer(pick backend.Pick, hidden []float32, position int) backend.Result {
+	if pick.Want == backend.WantHidden {
+		return backend.Result{Hidden: hidden}
+	}
+	logits := y.linear("lm_head", hidden)
+	total, result := y.logSumExp(logits), backend.Result{Token: pick.Target}
+	if pick.Want == backend.WantSample {
+		result.Token = y.draw(y.slots[pick.Slot], slices.Clone(logits), position)
+		y.slots[pick.Slot].picked[position] = result.Token
+	}
+	result.LogProb = logits[result.Token] - total
+	if pick.Want == backend.WantScore || pick.Top > 0 {
+		for i, id := range y.order(logits, nil) {
+			result.Entropy -= exp(logits[id]-total) * (logits[id] - total)
+			if id == pick.Target {
+				result.Rank = int32(i + 1)
+			}
+			if i < pick.Top {
+				result.Top = append(result.Top, backend.Candidate{Token: id, LogProb: logits[id] - total})
+			}
+		}
+	}
+	return result
+}
+
+func (y *toy) draw(s *slot, logits []float32, position int) int32 {
+	sampler, counts, seen := s.sampler, make([]float32, len(logits)), make([]bool, len(logits))
+	for _, id := range s.picked {
+		counts[id], seen[id] = counts[id]+1, true
+	}
+	for _, id := range s.prompt {
+		if seen[id] = true; y.fault == "prompt counts as sampled" {
+			counts[id]++
+		}
+	}
+	for id, v := range logits {
+		if r := sampler.Repetition; seen[id] && r != 0 {
+			if logits[id] = v / r; v < 0 && y.fault != "repetition ignores sign" {
+				logits[id] = v * r
+			}
+		}
+		logits[id] -= min(counts[id], 1)*sampler.Presence + counts[id]*sampler.Frequency
+	}
+	for _, bias := range sampler.Bias {
+		logits[bias.Token] += bias.Value
+	}
+	if y.fault != "samples padding" {
+		logits = logits[:y.config.Sampled(y.model)]
+	}
+	ids := y.order(logits, sampler.Allowed)
+	if sampler.Temperature == 0 {
+		return ids[0]
+	}
+	logWeight := func(id int32) float64 { return float64((logits[id] - logits[ids[0]]) / sampler.Temperature) }
+	k := cmp.Or(sampler.TopK, len(ids))
+	if y.fault == "top-k keeps one more" {
+		k++
+	}
+	var before, total float64
+	for i, id := range ids {
+		if i < k || y.fault == "top-p before top-k" {
+			total += math.Exp(logWeight(id))
+		}
+	}
+	edge := float64(cmp.Or(sampler.TopP, 2)) * (1 - backend.TopPSlack) * total
+	if y.fault == "top-p keeps one more at the edge" {
+		edge *= 1 + 2*backend.TopPSlack
+	}
+	if y.fault == "draws at the row's position" {
+		position--
+	}
+	best, bestScore := ids[0], math.Inf(-1)
+	for _, id := range ids[:min(k, len(ids))] {
+		weight := math.Exp(logWeight(id))
+		if before >= edge || weight < float64(sampler.MinP) && y.fault != "no min-p" {
+			break
+		}
+		before += weight
+		u := float64(backend.Uniform(backend.DrawKey(sampler.Seed, position), id))
+		if score := logWeight(id) - math.Log(-math.Log(u)); score > bestScore {
+			best, bestScore = id, score
+		}
+	}
+	return best
+}
+
+func exp(x float32) float32 { return float32(math.Exp(float64(x))) }
+
+func product(x, weights []float32) (total float32) {
+	for i, w := range weights[:len(x)] {
+		total += x[i] * w
+	}
+	return total
+}
+
+func sum(a, b []float32) []float32 {
+	out := slices.Clone(a)
+	for i, v := range b {
+		out[i] += v
+	}
+	return out
+}
