@@ -102,9 +102,14 @@ type driver struct {
 
 var loadDriver = sync.OnceValues(func() (*driver, error) { return openDriver(libraryNames()) })
 
-func openDriver(names []string) (*driver, error) {
+func newDriver() *driver {
 	d := &driver{signals: dynlib.NewSignalGuard()}
 	d.frames.New = func() any { return &frame{driver: d} }
+	return d
+}
+
+func openDriver(names []string) (*driver, error) {
+	d := newDriver()
 	defer d.signals.Protect()()
 
 	library, err := dynlib.Open(names...)

@@ -42,6 +42,10 @@ func Platforms() ([]*Platform, error) {
 	if err != nil {
 		return nil, err
 	}
+	return d.platforms()
+}
+
+func (d *driver) platforms() ([]*Platform, error) {
 	handles, err := list(d, getPlatformIDs)
 	if err != nil && !errors.Is(err, platformNotFound) {
 		return nil, err
