@@ -33,7 +33,7 @@ func TestFaultsAreCaught(t *testing.T) {
 		by           string
 	}{
 		{"bfloat16", "round", model.F16, "hidden_states"},
-		{"int8 truncates", "round", model.Int8, "hidden_states"},
+		{"six bits", "round", model.Int8, "hidden_states"},
 		{"one form of GELU", "odd", model.F32, "hidden_states"},
 		{"tied head", "head80", model.F32, "first_row"},
 		{"block counted in range", "middle_block", model.Int8, "score_chunks"},

@@ -53,8 +53,8 @@ func (y *toy) round(values []float32, p model.Precision) []float32 {
 				block[i] = math.Float32frombits((math.Float32bits(v) + 1<<15) &^ (1<<16 - 1))
 			case p == model.F16:
 				block[i] = float16.Fromfloat32(v).Float32()
-			case p == model.Int8 && y.fault == "int8 truncates":
-				block[i] = step * float32(int(v/step))
+			case p == model.Int8 && y.fault == "six bits":
+				block[i] = 4 * step * float32(math.Round(float64(v/step/4)))
 			case p == model.Int8:
 				block[i] = step * float32(math.Round(float64(v/step)))
 			}
