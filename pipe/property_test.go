@@ -1,0 +1,220 @@
+package pipe
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"io"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+var trafficSeeds = flag.Int("traffic-seeds", 400, "how many random scenarios TestRandomTraffic plays")
+
+// TestRandomTraffic plays random arrivals, cancellations, stops, readers that
+// walk away and device failures against tight limits. synctest fails a scenario
+// in which a job starves, as a deadlock, and one that leaves a goroutine behind.
+func TestRandomTraffic(t *testing.T) {
+	var seen outcomes
+	for seed := range *trafficSeeds {
+		synctest.Test(t, func(t *testing.T) { playTraffic(t, rand.New(rand.NewPCG(uint64(seed), 1)), &seen) })
+		if t.Failed() {
+			t.Fatalf("seed %d", seed)
+		}
+	}
+	t.Logf("outcomes: %v", seen.counts)
+	for _, outcome := range []any{io.EOF, context.Canceled, ErrClosed, ErrDeviceLost, ErrBusy, ErrNotFinite, "reuse"} {
+		if seen.counts[outcome] == 0 {
+			t.Errorf("no scenario met %v", outcome)
+		}
+	}
+}
+
+type outcomes struct {
+	mu     sync.Mutex
+	counts map[any]int
+}
+
+func (o *outcomes) add(outcome any) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.counts == nil {
+		o.counts = map[any]int{}
+	}
+	o.counts[outcome]++
+}
+
+func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
+	contextSize := 20 + r.IntN(60)
+	limits := backend.Limits{Slots: 1 + r.IntN(6), Chunk: 1 + r.IntN(20), Depth: 1 + r.IntN(8), Lanes: max(1, r.IntN(6)-1)}
+	limits.Pages = backend.PagesFor(contextSize) + 1 + r.IntN(3)*r.IntN(12)
+	limits.Rows = limits.Slots + r.IntN(50)
+	limits.Picks = max(2, limits.Rows+r.IntN(3))
+	limits.TopEntries = toyVocab + r.IntN(100)
+	device := newFake(t, limits, contextSize)
+	if r.IntN(5) == 0 {
+		device.failAt = 1 + r.IntN(200)
+	}
+	p := device.start(Config{
+		QueueDepth: r.IntN(5), FlushEvery: r.IntN(4), MaxWaiting: r.IntN(2) * r.IntN(8), NoPrefixReuse: r.IntN(8) == 0,
+	})
+
+	var wg sync.WaitGroup
+	closing := r.IntN(6) == 0
+	for range 1 + r.IntN(16) {
+		c := randomCaller(r, contextSize)
+		c.mayBeClosed, c.mayBeLost = closing, device.failAt > 0
+		wg.Go(func() { seen.add(c.call(t, p)) })
+	}
+	if delay := someCycles(r, 60); r.IntN(4) == 0 {
+		wg.Go(func() {
+			time.Sleep(delay)
+			if rate, err := p.ReadBandwidth(t.Context()); rate != 42 && p.Stats().Err == nil {
+				t.Errorf("ReadBandwidth: %v, %v", rate, err)
+			}
+		})
+	}
+	if closing {
+		time.Sleep(someCycles(r, 100))
+		p.Close()
+	}
+	wg.Wait()
+	time.Sleep(time.Hour) // jobs that nobody reads run out
+	if p.Stats().ReusedTokens > 0 {
+		seen.add("reuse")
+	}
+	checkIdle(t, p)
+	if err := p.Close(); err != nil || device.closes != 1 {
+		t.Errorf("Close: %v, and the device was closed %d times", err, device.closes)
+	}
+}
+
+func checkIdle(t *testing.T, p *Pipe) {
+	t.Helper()
+	if s := p.Stats(); s.Running != 0 || s.Waiting != 0 || s.PagesUsed != 0 {
+		t.Errorf("left behind: %+v", s)
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(slices.Compact(slices.Sorted(slices.Values(p.slots)))) != p.info.MaxRunning || p.line.Len() != 0 || p.limited != 0 {
+		t.Errorf("left behind: free slots %v, %d in line, %d counted", p.slots, p.line.Len(), p.limited)
+	}
+}
+
+func someCycles(r *rand.Rand, most int) time.Duration {
+	return time.Duration(r.IntN(4*most)) * cycleLength / 4
+}
+
+// A caller is a job and what its owner does with it.
+type caller struct {
+	job                    Job
+	arrival, delay, pause  time.Duration
+	action                 int // taken after delay
+	sample                 int // for stopOne
+	mayBeClosed, mayBeLost bool
+}
+
+const (
+	cancelContext = iota
+	closeStream
+	stopOne
+	neverRead
+	actions = 9 // the rest just read
+)
+
+func randomCaller(r *rand.Rand, contextSize int) caller {
+	// Few variants, so that prefixes meet.
+	job := generation(r.IntN(2), 1+r.IntN(contextSize), r.IntN(20))
+	if r.IntN(3) == 0 {
+		job.Prompt[r.IntN(len(job.Prompt))] = int32(toyPoison - r.IntN(6))
+	}
+	job.Samples, job.Continues = r.IntN(2)*r.IntN(9)+r.IntN(2), r.IntN(8) == 0
+	job.ScoreFrom = r.IntN(2) * r.IntN(len(job.Prompt)+1)
+	job.Pooling = Pooling(r.IntN(2) * r.IntN(3))
+	job.Top = []int{0, 0, 3, toyVocab}[r.IntN(4)]
+	job.EndTokens = prompt(r.Int(), r.IntN(6))
+	return caller{
+		job: job, arrival: someCycles(r, 60) * time.Duration(r.IntN(3)), delay: someCycles(r, 20), pause: someCycles(r, 3),
+		action: r.IntN(actions), sample: r.IntN(job.Samples + 1),
+	}
+}
+
+// call runs the job, checks all that it yields and returns how it ended.
+func (c caller) call(t *testing.T, p *Pipe) error {
+	time.Sleep(c.arrival)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	s, err := p.Run(ctx, c.job)
+	if err != nil {
+		return c.allowed(t, err, p.config.MaxWaiting > 0 && !c.job.Continues)
+	}
+	if c.action == neverRead {
+		time.Sleep(time.Minute)
+	}
+	time.AfterFunc(c.delay, func() {
+		switch c.action {
+		case cancelContext:
+			cancel()
+		case closeStream:
+			s.Close()
+		case stopOne:
+			s.Stop(c.sample)
+		}
+	})
+
+	var got Output
+	for err == nil {
+		var out Output
+		out, err = s.Next()
+		if len(out.Scores) > 0 && len(got.Tokens) > 0 {
+			t.Errorf("a score came after a token")
+		}
+		got.Scores, got.Tokens = append(got.Scores, out.Scores...), append(got.Tokens, out.Tokens...)
+		got.Embedding = append(got.Embedding, out.Embedding...)
+		time.Sleep(c.pause)
+	}
+	c.compare(t, got, oracle(c.job, p.info.Model.Context), errors.Is(err, io.EOF))
+	return c.allowed(t, err, false)
+}
+
+func (c caller) allowed(t *testing.T, err error, mayBeBusy bool) error {
+	for outcome, allowed := range map[error]bool{
+		io.EOF:           true,
+		ErrBusy:          mayBeBusy,
+		ErrClosed:        c.mayBeClosed || c.action == closeStream,
+		ErrDeviceLost:    c.mayBeLost,
+		ErrNotFinite:     slices.Contains(c.job.Prompt, toyPoison),
+		context.Canceled: c.action == cancelContext,
+	} {
+		if allowed && errors.Is(err, outcome) {
+			return outcome
+		}
+	}
+	t.Errorf("%+v ended with %v", c, err)
+	return err
+}
+
+// compare requires got to be all of want, or a start of it where the job was
+// cut short.
+func (c caller) compare(t *testing.T, got, want Output, complete bool) {
+	checkStart(t, got.Scores, want.Scores, complete)
+	checkStart(t, got.Embedding, want.Embedding, complete)
+	for sample := range c.job.Samples {
+		other := func(token Token) bool { return token.Sample != sample }
+		checkStart(t, slices.DeleteFunc(slices.Clone(got.Tokens), other), slices.DeleteFunc(slices.Clone(want.Tokens), other),
+			complete && (c.action != stopOne || c.sample != sample))
+	}
+}
+
+func checkStart[T any](t *testing.T, got, want []T, complete bool) {
+	if len(got) > len(want) || complete && len(got) < len(want) || len(got) > 0 && !reflect.DeepEqual(got, want[:len(got)]) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
