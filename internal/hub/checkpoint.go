@@ -13,9 +13,11 @@ import (
 )
 
 const (
-	configFile    = "config.json"
-	tokenizerFile = "tokenizer.json"
-	maxJSONBytes  = 4 << 20
+	configFile     = "config.json"
+	tokenizerFile  = "tokenizer.json"
+	vocabularyFile = "vocab.json" // with mergesFile, stands in for tokenizerFile
+	mergesFile     = "merges.txt"
+	maxJSONBytes   = 4 << 20
 )
 
 // weightForms lists the files that hold or index weights, best first.
@@ -28,9 +30,6 @@ func tokenizerSettings() []string {
 	return []string{"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 }
 
-// splitTokenizer lists the files that stand in for tokenizerFile.
-func splitTokenizer() []string { return []string{"vocab.json", "merges.txt"} }
-
 // An obtainer puts a file in the snapshot if it can, and reports whether the
 // file is there.
 type obtainer func(name string) (bool, error)
@@ -40,13 +39,13 @@ func obtainCheckpoint(s snapshot, obtain obtainer) error {
 	if err := refuseForeign(s); err != nil {
 		return err
 	}
-	// tokenizerSettled takes tokenizerFile as proof that the settings are done.
+	// tokenizerSettled takes a vocabulary as proof that the settings are done.
 	if err := obtainEach(tokenizerSettings(), obtain); err != nil {
 		return err
 	}
 	found, err := obtain(tokenizerFile)
 	if err == nil && !found {
-		err = obtainEach(splitTokenizer(), obtain)
+		err = obtainEach([]string{vocabularyFile, mergesFile}, obtain)
 	}
 	if err != nil {
 		return err
@@ -119,12 +118,12 @@ func hasWeights(s snapshot, model modelName) bool {
 	return s.has(model.firstFile()) && (model.gguf != "" || obtainWeights(s, cachedOnly) == nil)
 }
 
-// tokenizerSettled reports whether the hub has no more of the tokenizer to give.
-// tokenizerFile is enough alone: it lists its own added tokens, and a cache that
-// another program filled may not record which files the repository lacks.
+// tokenizerSettled reports whether the snapshot has a tokenizer, or is known to
+// have none. Settings are not asked for: whoever fetched the vocabulary fetched
+// those that exist first, and need not have recorded the rest as lacking.
 func tokenizerSettled(s snapshot) bool {
-	inDoubt := func(name string) bool { return !s.has(name) && !s.lacks(name) }
-	return s.has(tokenizerFile) || !slices.ContainsFunc(append(splitTokenizer(), tokenizerSettings()...), inDoubt)
+	return s.has(tokenizerFile) || s.has(vocabularyFile) && s.has(mergesFile) ||
+		s.lacks(tokenizerFile) && (s.lacks(vocabularyFile) || s.lacks(mergesFile))
 }
 
 func readJSON(path string, into any) error {

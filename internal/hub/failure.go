@@ -27,6 +27,11 @@ type transientError struct {
 
 func (e transientError) Unwrap() error { return e.error }
 
+// absentError is the hub's word that a commit has no such file.
+type absentError struct{ error }
+
+func (e absentError) Unwrap() error { return e.error }
+
 // retry repeats attempt while it fails with a transientError. An attempt that
 // advanced starts the count again, so a poor line gets any file in the end.
 func (r *remote) retry(ctx context.Context, attempt func() (advanced bool, err error)) error {
@@ -86,8 +91,12 @@ func (r *remote) refusal(response *http.Response, revision, name string) error {
 	case code == "RevisionNotFound":
 		return fmt.Errorf("revision %q was %w (HTTP %d)", revision, ErrNotFound, status)
 	case status == http.StatusNotFound:
-		return fmt.Errorf("%s was %w (HTTP 404); check the model's name and revision, "+
+		err := fmt.Errorf("%s was %w (HTTP 404); check the model's name and revision, "+
 			"and name a GGUF file as org/name/file.gguf", name, ErrNotFound)
+		if code == "EntryNotFound" {
+			return absentError{err}
+		}
+		return err
 	case status == http.StatusTooManyRequests:
 		wait, when := askedWait(response.Header), "later"
 		if wait > 0 {

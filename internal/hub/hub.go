@@ -93,15 +93,17 @@ func download(ctx context.Context, model modelName, cache cache, settings settin
 	if err != nil {
 		return "", err
 	}
-	// Later requests name the commit, so a push cannot mix two versions.
-	snapshot := cache.snapshot(first.commit)
+	snapshot := cache.snapshot(first.commit())
 	obtain := func(name string) (bool, error) {
 		if snapshot.has(name) || snapshot.lacks(name) {
 			return snapshot.has(name), nil
 		}
-		file, err := remote.describe(ctx, first.commit, name)
-		if errors.Is(err, ErrNotFound) {
+		file, err := remote.describe(ctx, first.revision, name)
+		if _, certain := errors.AsType[absentError](err); certain {
 			return false, snapshot.markLacking(name)
+		}
+		if errors.Is(err, ErrNotFound) {
+			return false, nil // a mirror's gap, perhaps: a mark would hide the file from the hub's too
 		}
 		if err != nil {
 			return false, err
@@ -118,5 +120,5 @@ func download(ctx context.Context, model modelName, cache cache, settings settin
 		}
 	}
 	// The revision moves last, so a broken-off update leaves the old copy in use.
-	return snapshot.path(model.gguf), cache.setRef(model.revision, first.commit)
+	return snapshot.path(model.gguf), cache.setRef(model.revision, snapshot.commit)
 }

@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"crypto/sha1"
 	"errors"
 	"fmt"
 	"net"
@@ -50,9 +51,19 @@ func newRemote(settings settings, repo string) (*remote, error) {
 
 // remoteFile is the hub's description of a file.
 type remoteFile struct {
-	name, commit string
-	etag         string
-	size         int64 // -1 when the hub does not say
+	name     string
+	revision string // its commit, so that a push cannot mix two versions, if the hub says
+	etag     string
+	size     int64 // -1 when the hub does not say
+}
+
+// commit names the snapshot of a repository's first file. For a mirror that does
+// not tell, it makes a name up: the cache's layout allows no other kind.
+func (f remoteFile) commit() string {
+	if isCommit(f.revision) {
+		return f.revision
+	}
+	return fmt.Sprintf("%x", sha1.Sum([]byte(f.revision+"\n"+f.etag)))
 }
 
 // describe asks for a file's commit, hash and size.
@@ -61,10 +72,6 @@ func (r *remote) describe(ctx context.Context, revision, name string) (file remo
 		file, err = r.head(ctx, revision, name)
 		return false, err
 	})
-	if err == nil && !isCommit(file.commit) {
-		err = fmt.Errorf("%w: %s gave no valid X-Repo-Commit for %s; check HF_ENDPOINT and any proxy",
-			ErrCorrupt, r.origin.Host, name)
-	}
 	return file, err
 }
 
@@ -73,19 +80,16 @@ func (r *remote) head(ctx context.Context, revision, name string) (remoteFile, e
 		fmt.Errorf("no answer in %v (HF_HUB_ETAG_TIMEOUT)", r.answerTimeout))
 	defer cancel()
 
-	file := remoteFile{name: name, size: -1}
-	if isCommit(revision) {
-		file.commit = revision
-	}
+	file, commit := remoteFile{name: name, revision: revision, size: -1}, ""
 	// A large file is described by the redirect to its store, whose own ETag is
 	// no hash of the contents. Mirrors describe it in the last answer instead.
 	described := func(header http.Header) bool {
-		file.commit = cmp.Or(file.commit, header.Get("X-Repo-Commit"))
+		commit = cmp.Or(commit, header.Get("X-Repo-Commit"))
 		file.etag = cmp.Or(file.etag, header.Get("X-Linked-Etag"))
 		if size, err := strconv.ParseInt(header.Get("X-Linked-Size"), 10, 64); err == nil && size >= 0 {
 			file.size = size
 		}
-		return file.commit != "" && file.etag != "" && file.size >= 0
+		return (commit != "" || isCommit(revision)) && file.etag != "" && file.size >= 0
 	}
 	response, err := r.request(ctx, http.MethodHead, r.fileURL(revision, name), 0, described)
 	if err != nil {
@@ -94,6 +98,12 @@ func (r *remote) head(ctx context.Context, revision, name string) (remoteFile, e
 	defer response.Body.Close()
 	if !isRedirect(response) && response.StatusCode != http.StatusOK {
 		return file, r.refusal(response, revision, name)
+	}
+	if commit != "" && !isCommit(revision) {
+		if !isCommit(commit) {
+			return file, fmt.Errorf("%w: %s gave %.50q as X-Repo-Commit; check HF_ENDPOINT and any proxy", ErrCorrupt, r.origin.Host, commit)
+		}
+		file.revision = commit
 	}
 	file.etag = strings.Trim(strings.TrimPrefix(cmp.Or(file.etag, response.Header.Get("ETag")), "W/"), `"`)
 	if file.size < 0 {

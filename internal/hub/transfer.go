@@ -23,7 +23,7 @@ func (f remoteFile) blob() string {
 	if isHex(f.etag, sha1Digits) || isHex(f.etag, sha256Digits) {
 		return f.etag
 	}
-	return fmt.Sprintf("%x", sha256.Sum256([]byte(f.commit+"/"+f.name+"\n"+f.etag)))
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(f.revision+"/"+f.name+"\n"+f.etag)))
 }
 
 // install puts a file in the snapshot, downloading it unless the cache has its
@@ -71,20 +71,11 @@ func downloadBlob(ctx context.Context, r *remote, file remoteFile, path string) 
 	return err
 }
 
-// partFile is what a transfer needs of an *os.File.
-type partFile interface {
-	io.ReaderAt
-	io.WriterAt
-	io.Seeker
-	Truncate(size int64) error
-	Sync() error
-}
-
 // transfer is the download of one file.
 type transfer struct {
 	*remote
 	file remoteFile
-	part partFile
+	part *os.File
 	done int64 // bytes in part
 }
 
@@ -109,6 +100,9 @@ func (t *transfer) complete(ctx context.Context) (err error) {
 }
 
 func (t *transfer) restart() error {
+	if t.done == 0 {
+		return nil
+	}
 	t.done = 0
 	return t.part.Truncate(0)
 }
@@ -139,7 +133,7 @@ func (t *transfer) receive(ctx context.Context) error {
 	})
 	defer watchdog.Stop()
 
-	response, err := t.request(ctx, http.MethodGet, t.fileURL(t.file.commit, t.file.name), t.done,
+	response, err := t.request(ctx, http.MethodGet, t.fileURL(t.file.revision, t.file.name), t.done,
 		func(http.Header) bool { return false })
 	if errors.Is(err, ErrUnreachable) {
 		return transientError{error: err} // the hub answered a moment ago
@@ -182,7 +176,7 @@ func (t *transfer) align(response *http.Response) error {
 		wrongRange := transientError{error: fmt.Errorf("%w: the wrong range of %s", ErrCorrupt, t.file.name)}
 		return cmp.Or[error](t.restart(), wrongRange)
 	}
-	return t.refusal(response, t.file.commit, t.file.name)
+	return t.refusal(response, t.file.revision, t.file.name)
 }
 
 func (t *transfer) store(data []byte) error {
