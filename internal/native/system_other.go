@@ -1,0 +1,7 @@
+//go:build !linux
+
+package native
+
+func allowedCores() int { return 0 }
+
+func systemMemory() int64 { return 0 }
