@@ -24,7 +24,11 @@ type machine struct {
 	// openCL loads the driver and lists its devices, GPUs first. The note says
 	// why some or all may be missing.
 	openCL func() (devices []Device, note string)
-	open   func(Device, *model.Checkpoint, backend.Config, Config) (backend.Backend, error)
+	// open builds a back end within the device's MemoryBytes.
+	open func(Device, *model.Checkpoint, backend.Config, Config) (backend.Backend, error)
+	// leastBytes returns the least memory with which open succeeds on an OpenCL
+	// device.
+	leastBytes func(Device, model.Config, backend.Config) int64
 }
 
 // Devices lists the OpenCL devices, GPUs first, and then "cpu". The note, if

@@ -107,7 +107,12 @@ func (l *loader) load() (backend.Backend, Info, error) {
 }
 
 func (l *loader) loadOn(devices []Device, reason string) (backend.Backend, Info, error) {
-	device, stages, err := l.place(devices)
+	count, err := l.stageCount(len(devices))
+	if err != nil {
+		return nil, Info{}, err
+	}
+	devices = devices[:min(count, len(devices))]
+	device, stages, err := l.place(devices, count)
 	if err != nil {
 		return nil, Info{}, err
 	}
@@ -120,22 +125,6 @@ func (l *loader) loadOn(devices []Device, reason string) (backend.Backend, Info,
 	return device, info, nil
 }
 
-func (l *loader) place(devices []Device) (backend.Backend, []Stage, error) {
-	if len(devices) > 1 || l.config.Stages > 1 || len(l.config.StageBlocks) > 1 {
-		return nil, nil, fmt.Errorf("%w: stages", ErrUnsupported)
-	}
-	device, err := l.machine.open(devices[0], l.checkpoint, l.backendConfig(), l.config)
-	if err != nil {
-		return nil, nil, err
-	}
-	return device, []Stage{describeStage(device.Info(), 0, l.checkpoint.Config().Blocks)}, nil
-}
-
-func (l *loader) backendConfig() backend.Config {
-	c := l.config
-	return backend.Config{Weights: c.Weights, Slots: c.MaxRunning, KVBytes: c.KVBytes, Tokens: c.Tokens, Logger: c.Logger}
-}
-
 // describe fills in the part of Info that does not depend on the placement.
 func describe(device backend.Backend, m model.Config, config Config) Info {
 	b := device.Info()
@@ -143,13 +132,6 @@ func describe(device backend.Backend, m model.Config, config Config) Info {
 		Model: m, Weights: config.Weights,
 		WeightBytes: b.WeightBytes, PageBytes: b.PageBytes, PageTokens: backend.PageSize, Pages: b.Pages,
 		MaxRunning: b.Slots, QueueDepth: cmp.Or(config.QueueDepth, max(b.Depth, b.Lanes, 1)),
-	}
-}
-
-func describeStage(b backend.Info, firstBlock, blocks int) Stage {
-	return Stage{
-		Device: b.Device, Name: b.Name, Driver: b.Driver, Method: b.Method,
-		FirstBlock: firstBlock, Blocks: blocks, WeightBytes: b.WeightBytes,
 	}
 }
 

@@ -67,7 +67,7 @@ func (p *Pipe) plan() *flight {
 		p.planDecodes(f, p.groupSize(decoding))
 	}
 	if promptRows > 0 {
-		p.planPrompts(f, p.chunkSize(decoding, promptRows))
+		p.planPrompts(f, p.chunkSize(f, decoding, promptRows))
 	}
 	if len(f.parts) == 0 {
 		return nil
@@ -98,12 +98,14 @@ func (p *Pipe) groupSize(decoding int) int {
 }
 
 // chunkSize returns how many prompt rows the next cycle may take.
-func (p *Pipe) chunkSize(decoding, promptRows int) int {
-	chunk := max(p.limits.Chunk, 1)
-	if decoding > 0 {
+func (p *Pipe) chunkSize(next *flight, decoding, promptRows int) int {
+	chunk, lanes := p.limits.Chunk, p.limits.Lanes
+	switch {
+	case decoding > 0 && lanes > 1 && next.DecodeRows == 0 && len(p.flights) >= lanes:
+		return 0 // the stages are busy, and the streams would queue behind it
+	case decoding > 0:
 		return chunk
-	}
-	if p.limits.Lanes <= 1 {
+	case lanes <= 1:
 		return p.limits.Rows
 	}
 	// Stages overlap only across cycles, so spread the work over the queue.

@@ -41,6 +41,9 @@ type Options struct {
 	Models []string
 	// WholeModel leaves out block ranges, for a back end that chains others.
 	WholeModel bool
+	// Blocks raises each model to so many blocks, for a chain of so many stages.
+	// Calls of Run that share Answers must agree on it.
+	Blocks int
 	// Answers, if not nil, keeps the reference's work for later calls of Run.
 	Answers *Answers
 }
@@ -69,6 +72,7 @@ func Run(t *testing.T, open Open, options Options) {
 		if !chosen(options.Models, s.name) || ranged && options.WholeModel {
 			continue
 		}
+		s.config.Blocks = max(s.config.Blocks, options.Blocks)
 		t.Run(s.name, func(t *testing.T) {
 			answers := options.Answers
 			if answers == nil {
