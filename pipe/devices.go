@@ -11,6 +11,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/native"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -39,11 +40,7 @@ func Devices() (devices []Device, note string) {
 }
 
 func cpuDevice() Device {
-	name := strings.TrimSpace(cpuid.CPU.BrandName)
-	if name == "" {
-		name = "CPU"
-	}
-	return Device{ID: cpuID, Name: name, Kind: "cpu", Vendor: cpuid.CPU.VendorString}
+	return Device{ID: cpuID, Name: native.Name(), Kind: "cpu", Vendor: cpuid.CPU.VendorString}
 }
 
 // find returns the devices of a comma-separated list. A list of only "cpu" does
