@@ -5,7 +5,6 @@ package model
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"sync"
 
@@ -28,16 +27,17 @@ type Checkpoint struct {
 	tensors map[string]*Tensor
 	files   fs.FS
 
-	mu      sync.RWMutex // held for reading while the weights' files are read
-	closed  bool
-	closers []io.Closer
+	mu     sync.RWMutex // held for reading while the weights' files are read
+	closed bool
+	opened []*weights.File
 }
 
 // Config returns the model's sizes and settings.
 func (c *Checkpoint) Config() Config { return c.config }
 
 // Files returns the folder that holds the model's tokenizer, in the formats of
-// the Hugging Face hub. It is nil for a checkpoint made by [Random].
+// the Hugging Face hub; for a GGUF file it is made from the tokenizer inside. It
+// stays usable after Close, and is nil for a checkpoint made by [Random].
 func (c *Checkpoint) Files() fs.FS { return c.files }
 
 // Tensor returns a tensor by the name that it has on the Hugging Face hub,
@@ -64,10 +64,10 @@ func (c *Checkpoint) Close() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var errs []error
-	for _, closer := range c.closers {
-		errs = append(errs, closer.Close())
+	for _, file := range c.opened {
+		errs = append(errs, file.Close())
 	}
-	c.closed, c.closers = true, nil
+	c.closed, c.opened = true, nil
 	return errors.Join(errs...)
 }
 

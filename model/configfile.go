@@ -57,6 +57,16 @@ func readConfig(fsys fs.FS) (Config, error) {
 	return config, nil
 }
 
+// declaredWeights returns the file that config.json names in place of the usual
+// ones, if any. Faults in config.json are left for readConfig to report.
+func declaredWeights(fsys fs.FS) (name string) {
+	var s settings
+	if data, err := readJSONFile(fsys, configFile); err == nil && json.Unmarshal(data, &s.keys) == nil {
+		s.read(&name, "transformers_weights")
+	}
+	return name
+}
+
 // settings is the contents of config.json. It is a map because keys are
 // case-sensitive, which encoding/json's struct fields are not.
 type settings struct {
@@ -133,6 +143,11 @@ func (s *settings) token(key string, vocab int) int {
 	} else {
 		s.read(&ids[0], key)
 	}
+	return usableToken(vocab, ids...)
+}
+
+// usableToken returns the first id that the vocabulary has, or -1.
+func usableToken(vocab int, ids ...int) int {
 	if i := slices.IndexFunc(ids, func(id int) bool { return id >= 0 && id < vocab }); i >= 0 {
 		return ids[i]
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/gptpipe/gptpipe/internal/safetensors"
+	"github.com/gptpipe/gptpipe/internal/torch"
 	"github.com/gptpipe/gptpipe/internal/weights"
 )
 
@@ -26,6 +27,9 @@ func (c *Checkpoint) load(name string) error {
 	file, kind, err := c.openWeights(name)
 	if err != nil {
 		return err
+	}
+	if kind == formatGGUF {
+		return c.loadGGUF(file)
 	}
 	return c.loadHub(func() (catalog, error) { return readCatalog(name, file, kind) })
 }
@@ -49,6 +53,23 @@ func (c *Checkpoint) loadHub(read func() (catalog, error)) (err error) {
 	return c.bind(func(p parameter) (values, error) { return tensors.hubMatrix(p) })
 }
 
+// checkSize refuses a model that is larger than its files. Tensors may share
+// bytes, so a small file could otherwise make a device allocate without bound.
+func (c *Checkpoint) checkSize() error {
+	var size int64
+	for _, file := range c.opened {
+		size += file.Size()
+	}
+	left := size
+	for _, t := range c.tensors {
+		if left -= int64(t.rows) * int64(t.columns); left < 0 {
+			return weights.Invalid("the model has more weights than its files have bytes (%d), since its tensors share them; "+
+				"save each tensor's own copy", size)
+		}
+	}
+	return nil
+}
+
 // openWeights opens a file that the checkpoint will close, and tells its format
 // by its first bytes: names are not reliable.
 func (c *Checkpoint) openWeights(name string) (*weights.File, format, error) {
@@ -56,7 +77,7 @@ func (c *Checkpoint) openWeights(name string) (*weights.File, format, error) {
 	if err != nil {
 		return nil, 0, err
 	}
-	c.closers = append(c.closers, file)
+	c.opened = append(c.opened, file)
 	start, err := file.Bytes("the start", 0, min(file.Size(), 64))
 	if err != nil {
 		return nil, 0, fmt.Errorf("%s: %w", name, err)
@@ -96,8 +117,10 @@ func readCatalog(name string, file *weights.File, kind format) (tensors catalog,
 	switch kind {
 	case formatSafetensors:
 		tensors, err = safetensors.Read(file)
-	case formatTorch, formatGGUF:
-		err = weights.Unsupported("only safetensors files can be read")
+	case formatTorch:
+		tensors, err = torch.Read(file)
+	case formatGGUF:
+		err = weights.Invalid("a GGUF file cannot be a shard")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)

@@ -61,13 +61,22 @@ func open(fsys fs.FS, name string) (c *Checkpoint, err error) {
 		}
 	}
 	c = &Checkpoint{files: fsys}
-	if err := c.load(name); err != nil {
+	if err = c.load(name); err == nil {
+		err = c.checkSize()
+	}
+	if err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
 }
 
 func findWeights(fsys fs.FS) (string, error) {
+	if name := declaredWeights(fsys); name != "" {
+		if !insideFolder(name) {
+			return "", weights.Invalid("transformers_weights in %s is %.200q, which is not a path inside the model's folder", configFile, name)
+		}
+		return name, nil
+	}
 	// The order in which transformers looks.
 	standard := []string{"model.safetensors", "model.safetensors" + indexSuffix, "pytorch_model.bin", "pytorch_model.bin" + indexSuffix}
 	for _, name := range standard {

@@ -28,8 +28,8 @@ const (
 // parameters lists the model's tensors in the order of the forward pass.
 func (c Config) parameters() []parameter {
 	all := []parameter{
-		{embeddingName, "token_embd.weight", table, c.Vocab, c.Width},
-		{positionsName, "position_embd.weight", table, c.Context, c.Width},
+		{embeddingName, ggufEmbedding, table, c.Vocab, c.Width},
+		{positionsName, ggufPositions, table, c.Context, c.Width},
 	}
 	layer := func(name, ggufName string, weight role, rows, columns, outputs int) {
 		all = append(all,
@@ -49,7 +49,7 @@ func (c Config) parameters() []parameter {
 	}
 	norm("ln_f", "output_norm")
 	if c.UntiedHead {
-		all = append(all, parameter{headName, "output.weight", table, c.Vocab, c.Width})
+		all = append(all, parameter{headName, ggufHead, table, c.Vocab, c.Width})
 	}
 	return all
 }

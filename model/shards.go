@@ -13,6 +13,10 @@ import (
 
 const indexSuffix = ".index.json"
 
+// insideFolder reports whether a name that a file gives stays in its folder, on
+// every system. Links are followed, since the hub's cache is made of them.
+func insideFolder(name string) bool { return fs.ValidPath(name) && !strings.ContainsAny(name, `\:`) }
+
 // readShards gathers the tensors that an index assigns to its shards.
 func (c *Checkpoint) readShards(index string) (catalog, error) {
 	data, err := readJSONFile(c.files, index)
@@ -34,8 +38,7 @@ func (c *Checkpoint) readShards(index string) (catalog, error) {
 	}
 	all := make(catalog)
 	for _, shard := range slices.Sorted(maps.Keys(byShard)) {
-		// The hub's cache is made of links, so those are followed.
-		if !fs.ValidPath(shard) || strings.ContainsAny(shard, `\:`) {
+		if !insideFolder(shard) {
 			return nil, weights.Invalid("%s names the shard %.200q, which is not a path inside the model's folder", index, shard)
 		}
 		file, kind, err := c.openWeights(shard)
