@@ -25,12 +25,12 @@ var classRuns = [...]uint32{
 
 
 def classify(splitter: pre_tokenizers.ByteLevel, code: int) -> int:
-    """Tell a character's class by whether it joins a letter, a digit or tabs."""
+    """Tell a character's class by whether it joins tabs, else a letter or a digit."""
     if code in SURROGATES:
         return OTHER
     text = f"a{chr(code)}1\t{chr(code)}\t\t"
     words = [span for _, span in splitter.pre_tokenize_str(text)]
-    for kind, joined in ((LETTER, (0, 2)), (NUMBER, (1, 3)), (SPACE, (3, 7))):
+    for kind, joined in ((SPACE, (3, 7)), (LETTER, (0, 2)), (NUMBER, (1, 3))):
         if joined in words:
             return kind
     return OTHER
