@@ -57,4 +57,5 @@ type Device struct {
 	Vendor      string
 	Driver      string // the driver's version, if there is a driver
 	MemoryBytes int64  // 0 where it is not known
+	PCIAddress  string // such as "0000:3b:00.0"; empty where it is not known
 }

@@ -44,6 +44,7 @@ func (a *app) commands() []*cobra.Command {
 		a.tokenizeCommand(),
 		a.devicesCommand(),
 		a.benchCommand(),
+		a.profileCommand(),
 	}
 }
 

@@ -1,0 +1,107 @@
+package profile
+
+// This file holds the wording that the table, the picture and the trace share.
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// A workload is a summary with its name.
+type workload struct {
+	name string
+	*Summary
+}
+
+// workloads returns those that had cycles, decode last.
+func (p *Profile) workloads() []workload {
+	var all []workload
+	for _, w := range []workload{{"Prefill", &p.Prefill}, {"Decode", &p.Decode}} {
+		if w.Wall.Count > 0 {
+			all = append(all, w)
+		}
+	}
+	return all
+}
+
+func (w workload) verdict() string {
+	b := w.Bound
+	return fmt.Sprintf("%s is bound by %s: launches and barriers %.0f%%, memory %.0f%%, arithmetic %.0f%%.",
+		w.name, b.Cause(), 100*b.Launches, 100*b.Memory, 100*b.Arithmetic)
+}
+
+func (s Stage) describe() string {
+	return printable(fmt.Sprintf("%s (%s, %s)", s.Device, s.Name, s.Method))
+}
+
+func (t *Telemetry) describe() string { return printable(fmt.Sprintf("%s (%s)", t.Device, t.Name)) }
+
+func (p *Profile) devices() string {
+	var names []string
+	for _, s := range p.Stages {
+		names = append(names, s.describe())
+	}
+	return strings.Join(names, ", ")
+}
+
+// dropped says what the profile had no room for, or is empty.
+func (p *Profile) dropped() string {
+	if p.DroppedSpans == 0 && p.DroppedRequests == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Dropped %d spans and %d requests for lack of room: the trace ends early, but the statistics cover all.",
+		p.DroppedSpans, p.DroppedRequests)
+}
+
+// during names what a telemetry sample fell in.
+func during(phase Phase, prefill bool) string {
+	switch {
+	case phase == Idle:
+		return string(phase)
+	case prefill:
+		return "prefill " + string(phase)
+	}
+	return "decode " + string(phase)
+}
+
+// A counterLabel says how a counter is shown.
+type counterLabel struct {
+	counter    Counter
+	name, unit string
+	perUnit    float64
+}
+
+func counterLabels() []counterLabel {
+	return []counterLabel{
+		{Busy, "busy", "%", 1},
+		{Temperature, "temperature", "°C", 1},
+		{Power, "power", "W", 1},
+		{Memory, "memory", "MiB", 1 << 20},
+	}
+}
+
+func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }
+
+// brief gives a duration to three or four digits.
+func brief(d time.Duration) string {
+	switch us := microseconds(d); {
+	case us < 1e3:
+		return fmt.Sprintf("%.1f µs", us)
+	case us < 1e6:
+		return fmt.Sprintf("%.2f ms", us/1e3)
+	default:
+		return fmt.Sprintf("%.2f s", us/1e6)
+	}
+}
+
+// printable keeps a name that a driver gave from steering a terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsGraphic(r) {
+			return r
+		}
+		return unicode.ReplacementChar
+	}, text)
+}
