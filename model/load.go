@@ -95,10 +95,12 @@ func detect(name string, start []byte) (format, error) {
 		return formatGGUF, nil
 	case len(start) < 10:
 		return 0, weights.Invalid("%s is cut short: it has %d bytes; download it again", name, len(start))
-	case start[8] == '{' || string(start[4:8]) == "\x00\x00\x00\x00":
+	case start[8] == '{': // before the pickle's one byte, with which a length can start
 		return formatSafetensors, nil
 	case has("PK\x03\x04"), has("\x80"):
 		return formatTorch, nil
+	case string(start[4:8]) == "\x00\x00\x00\x00": // a length, then white space or damage
+		return formatSafetensors, nil
 	case has("lmgg"), has("fmgg"), has("tjgg"):
 		return 0, weights.Unsupported("%s is in the GGML format that came before GGUF; use the model's GGUF or safetensors file", name)
 	case bytes.HasPrefix(bytes.TrimSpace(start), []byte("<")):

@@ -1,0 +1,57 @@
+package model_test
+
+import (
+	"errors"
+	"io/fs"
+	"testing"
+
+	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// exercise opens a folder and reads all that it offers. Any failure must be one
+// of the documented errors.
+func exercise(t *testing.T, files fs.FS) {
+	check := func(err error) {
+		if err != nil && !errors.Is(err, model.ErrInvalid) && !errors.Is(err, model.ErrUnsupported) && !errors.Is(err, fs.ErrNotExist) {
+			t.Fatalf("an error of no documented kind: %v", err)
+		}
+	}
+	c, err := openCapped(t, files)
+	if check(err); err != nil {
+		return
+	}
+	for _, name := range tensorNames(c.Config().Blocks) {
+		_, err := values(c, name, model.F16)
+		check(err)
+	}
+	if _, err := bpe.Load(c.Files()); !errors.Is(err, bpe.ErrCorrupt) && !errors.Is(err, errors.ErrUnsupported) {
+		check(err)
+	}
+}
+
+func fuzzWeights(f *testing.F, name string, seeds ...string) {
+	for _, file := range seeds {
+		f.Add(seed(f, file))
+	}
+	config := seed(f, "config.json")
+	f.Fuzz(func(t *testing.T, data []byte) { exercise(t, folderOf("config.json", config, name, data)) })
+}
+
+func FuzzSafetensors(f *testing.F) { fuzzWeights(f, "model.safetensors", "model.safetensors") }
+
+func FuzzGGUF(f *testing.F) { fuzzWeights(f, "model.gguf", "f16/model.gguf", "q8_0/model.gguf") }
+
+func FuzzPickle(f *testing.F) {
+	fuzzWeights(f, "pytorch_model.bin", "zip-protocol2.bin", "zip-protocol4.bin", "legacy-protocol2.bin", "legacy-protocol4.bin")
+}
+
+func FuzzConfig(f *testing.F) {
+	weights := seed(f, "model.safetensors")
+	f.Add(seed(f, "config.json"), []byte(nil))
+	f.Add([]byte(`{"hidden_size":2,"n_head":1,"eos_token_id":[9,1],"pruned_heads":{"0":[]},"auto_map":{},"transformers_weights":"i.json"}`),
+		[]byte(`{"weight_map":{"transformer.wte.weight":"model.safetensors"}}`))
+	f.Fuzz(func(t *testing.T, config, index []byte) {
+		exercise(t, folderOf("config.json", config, "model.safetensors", weights, "i.json", index))
+	})
+}
