@@ -46,6 +46,7 @@ func (a *app) commands() []*cobra.Command {
 		a.benchCommand(),
 		a.profileCommand(),
 		a.soakCommand(),
+		a.serveCommand(),
 	}
 }
 

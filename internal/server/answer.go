@@ -1,0 +1,77 @@
+package server
+
+import (
+	"io"
+	"strings"
+)
+
+// A dialect is how a route writes choices.
+type dialect struct {
+	idPrefix            string
+	object, chunkObject string
+
+	whole  func(piece) any   // a finished choice
+	chunks func(piece) []any // one choice for each event that a piece makes
+}
+
+// A completion is a whole reply, or one event of a stream.
+type completion struct {
+	ID      string `json:"id"`
+	Object  string `json:"object"`
+	Created int64  `json:"created"`
+	Model   string `json:"model"`
+	Choices []any  `json:"choices"`
+	Usage   *usage `json:"usage,omitempty"`
+}
+
+func (s *Server) answer(c *call, j *job, d dialect) error {
+	reply := completion{ID: d.idPrefix + c.id, Object: d.object, Created: c.start.Unix(), Model: s.options.Name}
+	if j.stream {
+		reply.Object = d.chunkObject
+		return s.stream(c, j, d, reply)
+	}
+
+	choices := make([]piece, len(j.prompts)*j.request.Samples)
+	texts := make([]strings.Builder, len(choices))
+	err := s.generate(c, j, func(p piece, _ bool) error {
+		texts[p.choice].WriteString(p.text)
+		p.text, p.tokens = texts[p.choice].String(), append(choices[p.choice].tokens, p.tokens...)
+		choices[p.choice] = p
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, choice := range choices {
+		reply.Choices = append(reply.Choices, d.whole(choice))
+	}
+	reply.Usage = &c.usage
+	return c.reply(reply)
+}
+
+// stream writes nothing before the first token, so an early failure has its status.
+func (s *Server) stream(c *call, j *job, d dialect, event completion) error {
+	err := s.generate(c, j, func(p piece, more bool) error {
+		for _, choice := range d.chunks(p) {
+			event.Choices = append(event.Choices[:0], choice)
+			if err := c.event(&event); err != nil {
+				return err
+			}
+		}
+		if more {
+			return nil // tokens that are ready together share a system call
+		}
+		return c.flush()
+	})
+	if err != nil {
+		return err
+	}
+	if j.includeUsage {
+		event.Choices, event.Usage = []any{}, &c.usage
+		if err := c.event(&event); err != nil {
+			return err
+		}
+	}
+	_, err = io.WriteString(c, "data: [DONE]\n\n")
+	return err
+}

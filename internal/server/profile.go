@@ -1,0 +1,64 @@
+package server
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gptpipe/gptpipe/gpt"
+)
+
+const maxProfileSeconds = 30
+
+// profiles records live traffic, for one request at a time.
+type profiles struct {
+	mu        sync.Mutex
+	bandwidth float64 // measured once, since measuring pauses the traffic
+}
+
+func (p *profiles) serve(c *call) error {
+	query := c.request.URL.Query()
+	seconds, err := strconv.ParseFloat(cmp.Or(query.Get("seconds"), "2"), 64)
+	if err != nil || !(seconds > 0 && seconds <= maxProfileSeconds) {
+		return invalid("seconds", "must be a number above 0, up to %d", maxProfileSeconds)
+	}
+	format, known := map[string]struct {
+		contentType string
+		write       func(*gpt.Profile, io.Writer) error
+	}{
+		"table": {"text/plain; charset=utf-8", (*gpt.Profile).WriteTable},
+		"svg":   {"image/svg+xml", (*gpt.Profile).WriteSVG},
+		"trace": {"application/json", (*gpt.Profile).WriteTrace},
+	}[cmp.Or(query.Get("format"), "table")]
+	if !known {
+		return invalid("format", "must be table, svg or trace")
+	}
+	profile, err := p.record(c, time.Duration(seconds*float64(time.Second)))
+	if err != nil {
+		return err
+	}
+	c.Header().Set("Content-Type", format.contentType)
+	return format.write(profile, c)
+}
+
+func (p *profiles) record(c *call, duration time.Duration) (*gpt.Profile, error) {
+	if !p.mu.TryLock() {
+		return nil, &failure{status: http.StatusConflict, message: "another profile is being recorded"}
+	}
+	defer p.mu.Unlock()
+	ctx := c.request.Context()
+	profiler, err := c.model.StartProfile(ctx, &gpt.ProfileOptions{Bandwidth: p.bandwidth})
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+	profile := profiler.Stop()
+	p.bandwidth = profile.Bandwidth
+	return profile, ctx.Err()
+}
