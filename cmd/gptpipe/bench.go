@@ -65,9 +65,7 @@ func (a *app) bench(ctx context.Context, workloads []bench.Workload, options ben
 		"model": name, "weights": info.Weights, "weight_bytes": info.WeightBytes,
 		"device": info.Device, "description": describe(info),
 	}
-	if !a.json {
-		fmt.Fprintf(a.stdout, "%s, %s, on %s\n", name, info.Weights, describe(info))
-	}
+	heading := fmt.Sprintf("%s, %s, on %s\n", name, info.Weights, describe(info))
 	for _, workload := range workloads {
 		result, err := bench.Measure(ctx, m, workload, options)
 		if err != nil {
@@ -78,11 +76,12 @@ func (a *app) bench(ctx context.Context, workloads []bench.Workload, options ben
 			key, unit, scale = "read_gb_s", "GB/s", 1e-9
 		}
 		if report[key] = scale * result.Median; !a.json {
-			_, err := fmt.Fprintf(a.stdout, "%-8s %11.1f %-8s  (%.1f to %.1f in %d runs)\n",
-				workload, scale*result.Median, unit, scale*result.Min, scale*result.Max, result.Runs)
+			_, err := fmt.Fprintf(a.stdout, "%s%-8s %11.1f %-8s  (%.1f to %.1f in %d runs)\n",
+				heading, workload, scale*result.Median, unit, scale*result.Min, scale*result.Max, result.Runs)
 			if err != nil {
 				return err
 			}
+			heading = ""
 		}
 	}
 	if a.json {
