@@ -1,0 +1,76 @@
+package pipe
+
+import (
+	"flag"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gptpipe/gptpipe/model"
+)
+
+var (
+	benchDevices = flag.String("devices", "cpu,cpu", "the stages that BenchmarkStages compares with the first of them alone")
+	benchTokens  = flag.Int("tokens", 1024, "length of the text that BenchmarkStages scores")
+)
+
+// BenchmarkStages gives the same work to one device and to stages, by turns, and
+// reports the median rates. Each "cpu" has one thread; POCL_DEVICES="basic basic"
+// gives two OpenCL devices of one core.
+func BenchmarkStages(b *testing.B) {
+	checkpoint := randomModel(b, model.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072})
+	first, _, _ := strings.Cut(*benchDevices, ",")
+	var pipes []*Pipe
+	for _, devices := range []string{first, *benchDevices} {
+		p, err := Open(checkpoint, Config{Device: devices, Threads: 1, MaxRunning: 32, NoPrefixReuse: true})
+		if err != nil {
+			b.Fatal(err)
+		}
+		defer p.Close()
+		pipes = append(pipes, p)
+	}
+	for _, work := range []struct {
+		name string
+		jobs []Job
+	}{
+		{"score", []Job{{Prompt: prompt(0, *benchTokens), ScoreFrom: 1}}},
+		{"batch", slices.Repeat([]Job{generation(0, 1, 24)}, 32)},
+		{"stream", []Job{generation(0, 1, 24)}},
+	} {
+		b.Run(work.name, func(b *testing.B) {
+			rates := make([][]float64, len(pipes))
+			for _, p := range pipes {
+				tokenRate(b, p, work.jobs) // warms up
+			}
+			for b.Loop() {
+				for i, p := range pipes {
+					rates[i] = append(rates[i], tokenRate(b, p, work.jobs))
+				}
+			}
+			one, staged := median(rates[0]), median(rates[1])
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(one, "one-tok/s")
+			b.ReportMetric(staged, "stages-tok/s")
+			b.ReportMetric(staged/one, "speed-up")
+		})
+	}
+}
+
+func tokenRate(b *testing.B, p *Pipe, jobs []Job) float64 {
+	began, tokens := time.Now(), 0
+	var streams []*Stream
+	for _, job := range jobs {
+		streams = append(streams, mustRun(b, p, job))
+	}
+	for _, s := range streams {
+		out, err := drain(s)
+		if err != nil {
+			b.Fatal(err)
+		}
+		tokens += len(out.Scores) + len(out.Tokens)
+	}
+	return float64(tokens) / time.Since(began).Seconds()
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
