@@ -29,16 +29,8 @@ func (p *Pipe) schedule() {
 // returns the device's error.
 func (p *Pipe) loop() error {
 	for {
-		p.mu.Lock()
-		closed, fenced := p.err != nil, len(p.fences) > 0
-		var next *flight
-		if !closed && !fenced && len(p.flights) < p.info.QueueDepth {
-			next = p.plan()
-		}
-		p.mu.Unlock()
-
 		var err error
-		switch {
+		switch next, fenced, closed := p.poll(); {
 		case closed:
 			return nil
 		case next != nil:
@@ -55,6 +47,17 @@ func (p *Pipe) loop() error {
 			return err
 		}
 	}
+}
+
+// poll plans a cycle if one may be submitted.
+func (p *Pipe) poll() (next *flight, fenced, closed bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	fenced, closed = len(p.fences) > 0, p.err != nil
+	if !fenced && !closed && len(p.flights) < p.info.QueueDepth {
+		next = p.plan()
+	}
+	return next, fenced, closed
 }
 
 func (p *Pipe) submit(f *flight) error {
