@@ -227,6 +227,18 @@ func (f *fake) checkPages(c *backend.Cycle) {
 			if names[page] > 1 {
 				f.t.Errorf("page %d is written by one run and named by another", page)
 			}
+			f.checkNotInFlight(r, page)
+		}
+	}
+}
+
+// checkNotInFlight catches a slot or a page that changed hands too early.
+func (f *fake) checkNotInFlight(r backend.Run, written int32) {
+	for _, c := range f.planned {
+		for _, earlier := range c.Runs {
+			if earlier.Slot == r.Slot && earlier.Position >= r.Position || earlier.Slot != r.Slot && slices.Contains(earlier.Pages, written) {
+				f.t.Errorf("%+v takes the slot or a page of %+v, which is in flight", r, earlier)
+			}
 		}
 	}
 }
