@@ -28,11 +28,11 @@ const (
 const pictureStyle = `<style>
 text{font:12px system-ui,-apple-system,"Segoe UI",Helvetica,Arial,sans-serif;fill:#24292f}
 .title{font-size:16px;font-weight:600}.heading{font-weight:600}.faint{fill:#57606a}
-.card{fill:#fff;stroke:#d0d7de}.rule{stroke:#d0d7de;fill:none}.gap{fill:#e6e9ed}
+.card{fill:#fff;stroke:#d0d7de}.rule{stroke:#d0d7de;fill:none}.gap{fill:#d8dde3}
 .upload,.download{fill:#8c959f}.embed{fill:#a9763a}.qkv{fill:#0072b2}.attention{fill:#e69f00}
 .projection{fill:#56b4e9}.up{fill:#009e73}.down{fill:#cc79a7}.logit{fill:#d55e00}.select{fill:#d9cb2b}
 @media (prefers-color-scheme:dark){
-text{fill:#e6edf3}.faint{fill:#9aa4af}.card{fill:#0d1117;stroke:#3d444d}.rule{stroke:#3d444d}.gap{fill:#2b313a}
+text{fill:#e6edf3}.faint{fill:#9aa4af}.card{fill:#0d1117;stroke:#3d444d}.rule{stroke:#3d444d}.gap{fill:#39414b}
 }
 </style>
 `

@@ -25,7 +25,8 @@ type Writer struct {
 	out    *bufio.Writer
 	err    error
 	events int
-	lastID int // of groups, tracks and flows alike
+	lastID int // of groups and tracks alike
+	flows  int
 }
 
 type event struct {
@@ -74,16 +75,17 @@ func (w *Writer) Slice(t Track, name string, start, end time.Duration, args Args
 // Flow adds an arrow from the slice that covers start on one track to the slice
 // that covers end on another. Both slices come first.
 func (w *Writer) Flow(name string, from Track, start time.Duration, to Track, end time.Duration) {
-	w.lastID++
-	e := event{Type: "s", Name: name, Category: name, Flow: w.lastID, Group: from.group, Track: from.id, Time: microseconds(start)}
+	w.flows++
+	e := event{Type: "s", Name: name, Category: name, Flow: w.flows, Group: from.group, Track: from.id, Time: microseconds(start)}
 	w.write(e)
 	e.Type, e.Binding, e.Group, e.Track, e.Time = "f", "e", to.group, to.id, microseconds(end)
 	w.write(e)
 }
 
-// Counter sets the value of a named counter from a moment on.
+// Counter sets the value of a named counter from a moment on. Perfetto shows the
+// unit after the name.
 func (w *Writer) Counter(g Group, name, unit string, at time.Duration, value float64) {
-	w.write(event{Type: "C", Name: name, Group: g.id, Time: microseconds(at), Args: Args{unit: value}})
+	w.write(event{Type: "C", Name: name, Group: g.id, Time: microseconds(at), Args: Args{"(" + unit + ")": value}})
 }
 
 // Close ends the trace, with facts about the whole of it.
