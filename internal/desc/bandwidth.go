@@ -1,0 +1,46 @@
+package desc
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/layout"
+	"github.com/gptpipe/gptpipe/internal/tuning"
+)
+
+// ReadBandwidth times a kernel that reads a buffer far larger than the caches.
+func (b *Backend) ReadBandwidth() (float64, error) {
+	const groupBytes, lineBytes, runs = 64 << 10, 64, 5
+	size := int64(2 << 30)
+	if b.path == tuning.Serial {
+		size = 256 << 20
+	}
+	size = layout.RoundUp(min(size, b.device.MemoryBytes/16), groupBytes)
+	memory, err := b.context.CreateBuffer(cl.MemReadWrite, size)
+	if err != nil {
+		return 0, b.lost(err)
+	}
+	defer memory.Release()
+
+	s := b.kernels.readMemory
+	err = cmp.Or(
+		setArgs(s.kernel, memory, groupBytes/lineBytes, b.buffers.plan),
+		b.profiling.EnqueueFillBuffer(memory, 0x5a3c96e1, 0, size, nil))
+	var event cl.Event
+	defer event.Release()
+	var took []time.Duration
+	for err == nil && len(took) < runs {
+		err = cmp.Or(
+			b.profiling.EnqueueKernel(s.kernel, [3]int{int(size/groupBytes) * s.group}, [3]int{s.group}, &event),
+			event.Wait())
+		times, timesErr := event.Times()
+		took, err = append(took, times.End-times.Start), cmp.Or(err, timesErr)
+	}
+	if err != nil {
+		return 0, b.lost(err)
+	}
+	slices.Sort(took)
+	return float64(size) / max(took[runs/2], time.Microsecond).Seconds(), nil
+}

@@ -1,0 +1,178 @@
+package desc
+
+import (
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// leastTileRows is the shortest run that attends in tiles. The rows of shorter
+// ones attend alone.
+const leastTileRows = 8
+
+// The plan lists picks by kind, so that each kernel takes a range of them.
+const (
+	selectedPicks = iota // need all their logits: samples, and scores with a top
+	judgedPicks          // other scores
+	hiddenPicks
+	pickKinds
+)
+
+func kindOfPick(p *backend.Pick) int {
+	switch {
+	case p.Want == backend.WantHidden:
+		return hiddenPicks
+	case p.Want == backend.WantScore && p.Top == 0:
+		return judgedPicks
+	}
+	return selectedPicks
+}
+
+// An outline is what the host must know of a plan to launch it and to read its
+// report.
+type outline struct {
+	rows, tiles, singles int
+	picks                [pickKinds]int
+	planWords            int
+	reportWords          int
+	stamps               int // place of the clock readings in the report
+}
+
+// firstPicks returns where each kind of pick starts in the plan's list.
+func (o *outline) firstPicks() [pickKinds]int {
+	return [pickKinds]int{0, o.picks[selectedPicks], o.picks[selectedPicks] + o.picks[judgedPicks]}
+}
+
+// planWords bounds the size of a plan. A row is at most one tile or one single.
+func planWords(rows, picks, pages int) int {
+	return wordsOf[planHeader]() + rows*(wordsOf[planRow]()+wordsOf[planTile]()+1) + picks*wordsOf[planPick]() + pages
+}
+
+func (d *design) mostPlanWords() int {
+	return planWords(d.limits.Rows, d.limits.Picks, d.limits.Slots*backend.PagesFor(d.model.Context))
+}
+
+func (d *design) mostReportWords() int {
+	l := d.limits
+	return wordsOf[reportHeader]() + l.Picks*(wordsOf[reportResult]()+d.sizes.Stream()) +
+		l.TopEntries*wordsOf[leader]() + d.stampCount()
+}
+
+func runPages(run *backend.Run) []int32 {
+	return run.Pages[:backend.PagesFor(run.Position+len(run.Tokens))]
+}
+
+func cyclePlanWords(c *backend.Cycle) int {
+	pages := 0
+	for i := range c.Runs {
+		pages += len(runPages(&c.Runs[i]))
+	}
+	return planWords(c.Rows(), len(c.Picks), pages)
+}
+
+// writePlan encodes a cycle into memory of cyclePlanWords.
+func (b *Backend) writePlan(memory []byte, c *backend.Cycle) outline {
+	o := outline{rows: c.Rows(), planWords: wordsOf[planHeader]()}
+	take := func(words int) int {
+		o.planWords += words
+		return o.planWords - words
+	}
+	header := &recordsAt[planHeader](memory, 0, 1)[0]
+	*header = planHeader{rowCount: int32(o.rows), pickCount: int32(len(c.Picks)), patience: b.patience()}
+
+	rows := recordsAt[planRow](memory, take(o.rows*wordsOf[planRow]()), o.rows)
+	row := 0
+	for i := range c.Runs {
+		run := &c.Runs[i]
+		place := take(len(runPages(run)))
+		pages := recordsAt[int32](memory, place, len(runPages(run)))
+		for j := range pages {
+			pages[j] = run.Pages[j] * int32(b.kvBlocks)
+		}
+		for j, token := range run.Tokens {
+			position := run.Position + j
+			rows[row] = planRow{token, int32(position), int32(run.Slot), int32(place), pages[position/backend.PageSize]}
+			row++
+		}
+	}
+
+	tiles := b.listTiles(recordsAt[planTile](memory, o.planWords, o.rows)[:0], c)
+	o.tiles, header.tiles = len(tiles), int32(take(len(tiles)*wordsOf[planTile]()))
+	// The tiles that see the most positions start first.
+	slices.SortFunc(tiles, func(x, y planTile) int { return int(rows[y.row].position - rows[x.row].position) })
+	singles := b.listSingles(recordsAt[int32](memory, o.planWords, o.rows)[:0], c)
+	o.singles, header.singles = len(singles), int32(take(len(singles)))
+
+	header.picks = int32(take(len(c.Picks) * wordsOf[planPick]()))
+	b.writePicks(recordsAt[planPick](memory, int(header.picks), len(c.Picks)), c, rows, &o)
+	if c.Profile {
+		o.stamps, header.stamps = o.reportWords, int32(o.reportWords)
+		o.reportWords += b.stampCount()
+	}
+	return o
+}
+
+func (b *Backend) attendsInTiles(run *backend.Run) bool {
+	return len(run.Tokens) >= leastTileRows && b.kernels.coils[0].attentionTiled.kernel != nil
+}
+
+func (b *Backend) listTiles(tiles []planTile, c *backend.Cycle) []planTile {
+	end := 0
+	for i := range c.Runs {
+		row := end
+		end += len(c.Runs[i].Tokens)
+		for b.attendsInTiles(&c.Runs[i]) && row < end {
+			count := min(b.kernels.coils[0].attentionTiled.rows, end-row)
+			tiles = append(tiles, planTile{int32(row), int32(count)})
+			row += count
+		}
+	}
+	return tiles
+}
+
+func (b *Backend) listSingles(singles []int32, c *backend.Cycle) []int32 {
+	end := 0
+	for i := range c.Runs {
+		row := end
+		end += len(c.Runs[i].Tokens)
+		for ; !b.attendsInTiles(&c.Runs[i]) && row < end; row++ {
+			singles = append(singles, int32(row))
+		}
+	}
+	return singles
+}
+
+// outputWords returns the room that a pick takes in the report beside its result.
+func (d *design) outputWords(p *backend.Pick) int {
+	switch {
+	case p.Want == backend.WantHidden:
+		return d.sizes.Stream()
+	case p.Top > 0:
+		return (1 + p.Top) * wordsOf[leader]()
+	}
+	return 0
+}
+
+func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow, o *outline) {
+	for i := range c.Picks {
+		o.picks[kindOfPick(&c.Picks[i])]++
+	}
+	next := o.firstPicks()
+	o.reportWords = wordsOf[reportHeader]() + len(picks)*wordsOf[reportResult]()
+	for i := range c.Picks {
+		p := &c.Picks[i]
+		pick := &picks[next[kindOfPick(p)]]
+		next[kindOfPick(p)]++
+
+		*pick = planPick{}
+		if p.Want == backend.WantSample {
+			s := &b.samplers[p.Slot]
+			key := backend.DrawKey(s.seed, int(rows[p.Row].position)+1)
+			*pick = s.settings
+			pick.keyLow, pick.keyHigh = uint32(key), uint32(key>>32)
+		}
+		pick.want, pick.row, pick.slot, pick.target = int32(p.Want), int32(p.Row), int32(p.Slot), p.Target
+		pick.top, pick.output = int32(p.Top), int32(o.reportWords)
+		o.reportWords += b.outputWords(p)
+	}
+}

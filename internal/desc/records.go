@@ -1,0 +1,65 @@
+package desc
+
+import "unsafe"
+
+// The structs of plan.h, which documents them. A test compares the two sides.
+
+type planHeader struct {
+	arrivals              uint32
+	gap                   [31]int32
+	rowCount, pickCount   int32
+	picks, tiles, singles int32
+	stamps                int32
+	tag                   uint32
+	patience              int32
+}
+
+type planRow struct {
+	token          int32
+	position, slot int32
+	pages, page    int32
+}
+
+type planTile struct{ row, count int32 }
+
+type planPick struct {
+	want, row, slot, target         int32
+	top, output                     int32
+	temperature                     float32
+	topK                            int32
+	topP, minP                      float32
+	keyLow, keyHigh                 uint32
+	repetition, presence, frequency float32
+	promptLength, biased            int32
+}
+
+type reportHeader struct {
+	stalled uint32
+	gap     [3]int32
+}
+
+type reportResult struct {
+	token   int32
+	logprob float32
+	rank    int32
+	entropy float32
+}
+
+// A leader is one of a pick's likeliest tokens in the report.
+type leader struct {
+	id    int32
+	logit float32
+}
+
+// wordsOf returns the size of a record in 32-bit words.
+func wordsOf[Record any]() int { return int(unsafe.Sizeof(*new(Record)) / 4) }
+
+// recordsAt returns count records that start at a word of aligned memory.
+func recordsAt[Record any](memory []byte, word, count int) []Record {
+	bytes := memory[4*word : 4*(word+count*wordsOf[Record]())]
+	return unsafe.Slice((*Record)(unsafe.Pointer(unsafe.SliceData(bytes))), count)
+}
+
+func bytesOf[Word int32 | float32](words []Word) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 4*len(words))
+}

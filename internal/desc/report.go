@@ -1,0 +1,47 @@
+package desc
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// readReport fills in a cycle's results. It goes through the picks as writePicks does.
+func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *outline) {
+	results := recordsAt[reportResult](memory, wordsOf[reportHeader](), len(c.Picks))
+	output := wordsOf[reportHeader]() + len(results)*wordsOf[reportResult]()
+	next := o.firstPicks()
+	c.Results = c.Results[:0]
+	for i := range c.Picks {
+		p := &c.Picks[i]
+		r := results[next[kindOfPick(p)]]
+		next[kindOfPick(p)]++
+
+		result := backend.Result{Token: r.token, LogProb: r.logprob, Rank: r.rank, Entropy: r.entropy}
+		if p.Want == backend.WantHidden {
+			result = backend.Result{Hidden: slices.Clone(recordsAt[float32](memory, output, b.model.Width))}
+		} else if p.Top > 0 {
+			result.Top = b.readTop(memory, output, p.Top)
+		}
+		c.Results = append(c.Results, result)
+		output += b.outputWords(p)
+	}
+}
+
+// readTop sorts by logit, since log-probabilities can tie where logits do not.
+func (b *Backend) readTop(memory []byte, output, count int) []backend.Candidate {
+	softmax := recordsAt[float32](memory, output, 2)
+	highest, logMass := softmax[0], softmax[1]
+	top := make([]backend.Candidate, count)
+	for i, l := range recordsAt[leader](memory, output+len(softmax), count) {
+		top[i] = backend.Candidate{Token: min(l.id, int32(b.model.Vocab-1)), LogProb: l.logit}
+	}
+	slices.SortFunc(top, func(x, y backend.Candidate) int {
+		return cmp.Or(cmp.Compare(y.LogProb, x.LogProb), cmp.Compare(x.Token, y.Token))
+	})
+	for i := range top {
+		top[i].LogProb = top[i].LogProb - highest - logMass
+	}
+	return top
+}

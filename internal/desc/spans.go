@@ -1,0 +1,127 @@
+package desc
+
+import (
+	"time"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// wholeCycle marks a fused launch, whose phases are told apart by its stamps.
+const wholeCycle = backend.Download + 1
+
+// A timeline has an event for each command of a profiled flight, but the last.
+type timeline struct {
+	on    bool
+	begun time.Time // just before the first command was enqueued
+	marks []*mark
+	used  int
+}
+
+type mark struct {
+	event cl.Event
+	phase backend.Phase
+	block int
+}
+
+func (t *timeline) reset(on bool) {
+	t.on, t.used = on, 0
+	if on {
+		t.begun = time.Now()
+	}
+}
+
+// mark returns the event for the next command, or nil if there is no profile.
+func (t *timeline) mark(phase backend.Phase, block int) *cl.Event {
+	if !t.on {
+		return nil
+	}
+	if t.used == len(t.marks) {
+		t.marks = append(t.marks, new(mark))
+	}
+	m := t.marks[t.used]
+	t.used++
+	m.phase, m.block = phase, block
+	return &m.event
+}
+
+func (t *timeline) release() {
+	for _, m := range t.marks {
+		m.event.Release()
+	}
+}
+
+// A clock turns the device's time into the host's.
+type clock struct{ zero time.Time }
+
+// align takes a moment on the host that came before one on the device. The
+// tightest such bound is kept, so times never go backwards.
+func (c *clock) align(before time.Time, device time.Duration) {
+	if zero := before.Add(-device); c.zero.IsZero() || zero.After(c.zero) {
+		c.zero = zero
+	}
+}
+
+func (c *clock) span(phase backend.Phase, block int, t cl.Times) backend.Span {
+	return backend.Span{
+		Phase: phase, Block: block,
+		Queued: c.zero.Add(t.Queued), Submitted: c.zero.Add(t.Submitted), Start: c.zero.Add(t.Start), End: c.zero.Add(t.End),
+	}
+}
+
+// readSpans fills in the spans of a flight that has run.
+func (b *Backend) readSpans(f *flight) error {
+	c := f.cycle
+	c.Spans = c.Spans[:0]
+	if !f.timeline.on {
+		return nil
+	}
+	for i, m := range f.timeline.marks[:f.timeline.used] {
+		times, err := m.event.Times()
+		if err != nil {
+			return err
+		}
+		if i == 0 {
+			b.clock.align(f.timeline.begun, times.Queued)
+		}
+		span := b.clock.span(m.phase, m.block, times)
+		if m.phase == wholeCycle {
+			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](f.down.memory, f.stamps, b.stampCount()))
+		} else {
+			c.Spans = append(c.Spans, span)
+		}
+	}
+	times, err := f.done.Times()
+	c.Spans = append(c.Spans, b.clock.span(backend.Download, 0, times))
+	return err
+}
+
+const coilPhases = int(backend.Down - backend.QKV + 1)
+
+// stampCount returns the number of clock readings of a fused launch: one before
+// each phase from embed to select, and one at the end.
+func (d *design) stampCount() int { return 1 + coilPhases*d.model.Blocks + 3 }
+
+// splitFused appends the phases of a fused launch. Its stamps count cycles of
+// one compute unit's clock, which are stretched over the time of the launch.
+func splitFused(spans []backend.Span, launch backend.Span, stamps []uint32) []backend.Span {
+	last := len(stamps) - 1
+	tick := float64(launch.End.Sub(launch.Start)) / float64(max(stamps[last]-stamps[0], 1))
+	span := launch
+	for i := range last {
+		switch i {
+		case 0:
+			span.Phase = backend.Embed
+		case last - 2:
+			span.Phase = backend.Logit
+		case last - 1:
+			span.Phase = backend.Select
+		default:
+			span.Phase, span.Block = backend.QKV+backend.Phase((i-1)%coilPhases), (i-1)/coilPhases
+		}
+		span.End = launch.Start.Add(time.Duration(float64(stamps[i+1]-stamps[0]) * tick))
+		spans = append(spans, span)
+		span = backend.Span{Start: span.End}
+	}
+	return spans
+}

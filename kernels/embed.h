@@ -1,0 +1,18 @@
+// The start of the residual stream: a token's embedding plus its position's.
+#include "plan.h"
+#include "weights.h"
+
+INLINE float8 embed8(global const Row *row, global const int *history, global const uchar *tokens,
+                     global const float *positions, int column) {
+  const int token = row->token >= 0 ? row->token : history[history_at(row->slot, row->position)];
+  return weights8(tokens + (size_t)token * row_bytes(TABLE_PRECISION, STREAM), TABLE_PRECISION, STREAM, column) +
+         *(global const float8 *)(positions + (size_t)row->position * STREAM + column);
+}
+
+// Embeds one of the plan's rows, by one group.
+INLINE void embed_row(global const Plan *plan, int row, global const int *history, global const uchar *tokens,
+                      global const float *positions, global float *residual) {
+  for (int column = ITEM * 8; column < STREAM; column += GROUP * 8)
+    *(global float8 *)(residual + row * STREAM + column) =
+        embed8(plan_rows(plan) + row, history, tokens, positions, column);
+}

@@ -1,0 +1,70 @@
+// What the host and the device tell each other about a cycle. The plan goes up
+// in one transfer and the report comes down in one. Places in either count
+// 32-bit words from its start. A test compares these structs with Go's.
+#include "sizes.h"
+
+typedef struct {
+  uint arrivals; // at the fused launch's barriers; the upload resets it
+  int gap[31];   // keeps the rest out of the cache line that groups spin on
+  int row_count, pick_count;
+  int picks, tiles, singles; // places of the lists; the rows follow this struct
+  int stamps;                // place in the report for a fused launch's clock readings, or 0
+  uint tag;                  // of a solo launch's first letters
+  int patience;              // the most times that a wait looks
+} Plan;
+
+typedef struct {
+  int token; // or -1 for the slot's last pick
+  int position, slot;
+  int pages; // place of the sequence's list of pages
+  int page;  // the one that holds this position
+} Row;
+
+// Consecutive rows of one sequence that attend together.
+typedef struct {
+  int row, count;
+} Tile;
+
+#define WANT_SAMPLE 0
+#define WANT_SCORE 1
+#define WANT_HIDDEN 2
+
+typedef struct {
+  int want, row, slot, target;
+  int top;    // how many of the likeliest tokens to report
+  int output; // place in the report for them, or for the hidden state
+  float temperature;
+  int top_k;
+  float top_p, min_p;
+  uint key_low, key_high; // of this position's random numbers
+  float repetition, presence, frequency;
+  int prompt_length;
+  int biased; // the slot has a row of biases
+} Pick;
+
+typedef struct {
+  uint stalled; // a fused launch gave up waiting; only the host clears it
+  int gap[3];   // the results follow this struct
+} Report;
+
+typedef struct {
+  int token;
+  float logprob;
+  int rank;
+  float entropy;
+} Result;
+
+INLINE global const int *plan_at(global const Plan *plan, int place) {
+  return (global const int *)plan + place;
+}
+INLINE global const Row *plan_rows(global const Plan *plan) { return (global const Row *)(plan + 1); }
+INLINE global const Pick *plan_picks(global const Plan *plan) {
+  return (global const Pick *)plan_at(plan, plan->picks);
+}
+
+INLINE global int *report_at(global Report *report, int place) { return (global int *)report + place; }
+INLINE global Result *report_results(global Report *report) { return (global Result *)(report + 1); }
+
+// A slot's history has its tokens by position. Select writes it, so a cycle can
+// be queued before the host knows its token.
+INLINE size_t history_at(int slot, int position) { return (size_t)slot * (CONTEXT + 1) + position; }

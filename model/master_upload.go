@@ -1,0 +1,117 @@
+package model
+
+import (
+	"context"
+	"encoding/binary"
+	"math"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/layout"
+	"github.com/gptpipe/gptpipe/internal/quant"
+	"github.com/gptpipe/gptpipe/internal/simd"
+)
+
+// slabRows is the number of a device's rows that are converted and sent at once.
+const slabRows = 128
+
+// upload converts the tensors on all cores, a slab of rows at a time.
+func upload(device *cl.Context, c *Checkpoint, tensors []layout.Tensor, parts []*cl.MemObject) error {
+	queue, err := device.CreateCommandQueue(false)
+	if err != nil {
+		return err
+	}
+	defer queue.Release()
+
+	workers := min(runtime.GOMAXPROCS(0), 16)
+	idle := make(chan *packer, workers)
+	for range workers {
+		idle <- new(packer)
+	}
+	group, failed := errgroup.WithContext(context.Background())
+	for _, t := range tensors {
+		for first := 0; first < t.Rows.Size() && failed.Err() == nil; first += slabRows {
+			p := <-idle
+			group.Go(func() error {
+				defer func() { idle <- p }()
+				slab, err := p.pack(c.tensors[t.Name], t, first, min(first+slabRows, t.Rows.Size()))
+				if err != nil {
+					return err
+				}
+				return queue.EnqueueWriteBuffer(parts[t.Part], true, t.Offset+int64(first)*int64(t.RowBytes()), slab, nil)
+			})
+		}
+	}
+	return group.Wait()
+}
+
+// A packer turns a tensor's rows into the device's. It reuses its memory.
+type packer struct {
+	source, padded, scales []float32
+	slab                   []float32 // bytes, aligned for every format
+}
+
+// pack returns the device's rows from first up to end.
+func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, error) {
+	rowBytes := t.RowBytes()
+	slab := reinterpret[byte](resize(&p.slab, (end-first)*rowBytes/4))
+	clear(slab)
+	for run := first / t.Rows.Padded; run*t.Rows.Padded < end; run++ {
+		start := run * t.Rows.Padded
+		from, to := max(start, first), min(start+t.Rows.Run, end)
+		if from >= to {
+			continue
+		}
+		rows := resize(&p.source, (to-from)*source.columns)
+		if err := source.ReadRows(rows, run*t.Rows.Run+from-start, Precision(t.Format)); err != nil {
+			return nil, err
+		}
+		at := (from - first) * rowBytes
+		for row := range slices.Chunk(rows, source.columns) {
+			p.encode(slab[at:at+rowBytes], p.pad(row, t.Columns), t.Format)
+			at += rowBytes
+		}
+	}
+	return slab, nil
+}
+
+func (p *packer) pad(row []float32, columns layout.Axis) []float32 {
+	if columns.Run == columns.Padded {
+		return row
+	}
+	padded := resize(&p.padded, columns.Size())
+	clear(padded)
+	for run := range columns.Runs {
+		copy(padded[run*columns.Padded:], row[run*columns.Run:][:columns.Run])
+	}
+	return padded
+}
+
+func (p *packer) encode(dst []byte, row []float32, format layout.Format) {
+	switch format {
+	case layout.F32:
+		copy(reinterpret[float32](dst), row)
+	case layout.F16:
+		simd.ToF16(reinterpret[uint16](dst), row)
+	case layout.Int8:
+		scales := resize(&p.scales, quant.Blocks(len(row)))
+		quant.Row(reinterpret[int8](dst[:len(row)]), scales, row)
+		for i, scale := range scales {
+			binary.NativeEndian.PutUint16(dst[len(row)+2*i:], uint16(math.Float32bits(scale)>>16))
+		}
+	}
+}
+
+func resize(buffer *[]float32, n int) []float32 {
+	*buffer = slices.Grow((*buffer)[:0], n)[:n]
+	return *buffer
+}
+
+func reinterpret[To, From any](from []From) []To {
+	size := uintptr(len(from)) * unsafe.Sizeof(from[0])
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(from))), size/unsafe.Sizeof(*new(To)))
+}
