@@ -63,8 +63,8 @@ func addSamplingFlags(flags *pflag.FlagSet, s *gpt.Sampling) {
 	flags.Var(between(&s.TopP, 0, 1), "top-p", "sample from the fewest tokens that have this mass; 0 is off")
 	flags.Var(between(&s.MinP, 0, 1), "min-p", "drop tokens less likely than this share of the best; 0 is off")
 	flags.Var(between(&s.RepetitionPenalty, 0, huge), "repetition-penalty", "above 1, discourages tokens of the prompt and the output")
-	flags.Var(between(&s.PresencePenalty, -huge, huge), "presence-penalty", "taken from the logit of a token that was sampled")
-	flags.Var(between(&s.FrequencyPenalty, -huge, huge), "frequency-penalty", "the same, for each time that it was sampled")
+	flags.Var(between(&s.PresencePenalty, -huge, huge), "presence-penalty", "taken from a token's logit once it has been sampled")
+	flags.Var(between(&s.FrequencyPenalty, -huge, huge), "frequency-penalty", "taken from a token's logit for each time that it was sampled")
 	flags.Func("seed", "a `number` that fixes the draws (default: a new one)", func(text string) error {
 		seed, err := strconv.ParseUint(text, 10, 64)
 		if err != nil {
