@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/pflag"
 	"go.uber.org/zap"
@@ -85,8 +86,17 @@ func (a *app) logger() *zap.Logger {
 }
 
 // printJSON writes a value as one line of standard output.
-func (a *app) printJSON(value any) error {
-	encoder := json.NewEncoder(a.stdout)
+func (a *app) printJSON(value any) error { return writeJSON(a.stdout, value) }
+
+// jsonLine returns what printJSON would write.
+func jsonLine(value any) (string, error) {
+	var line strings.Builder
+	err := writeJSON(&line, value)
+	return line.String(), err
+}
+
+func writeJSON(w io.Writer, value any) error {
+	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
 }

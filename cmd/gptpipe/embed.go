@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"strconv"
 
 	"github.com/spf13/cobra"
@@ -32,17 +33,21 @@ must fit the model's context. The file - means standard input.`,
 				return err
 			}
 			defer m.Close()
-			embed := func(ctx context.Context, text string) ([]float32, error) {
-				return m.Embed(ctx, gpt.EmbedRequest{Text: text, Special: in.special, Pooling: pooling})
+			embed := func(ctx context.Context, line int, text string) (string, error) {
+				embedding, err := m.Embed(ctx, gpt.EmbedRequest{Text: text, Special: in.special, Pooling: pooling})
+				if err != nil {
+					return "", err
+				}
+				return a.formatEmbedding(line, embedding)
 			}
 			if lines {
-				return eachLine(ctx, m, text, a.resultBar("embedding", len(text)), embed, a.printEmbedding)
+				return a.eachLine(ctx, m, "embedding", text, embed)
 			}
-			embedding, err := embed(ctx, text)
-			if err != nil {
-				return err
+			result, err := embed(ctx, 0, text)
+			if err == nil {
+				_, err = io.WriteString(a.stdout, result)
 			}
-			return a.printEmbedding(0, text, embedding)
+			return err
 		},
 	}
 	flags := command.Flags()
@@ -58,10 +63,10 @@ must fit the model's context. The file - means standard input.`,
 	return command
 }
 
-// printEmbedding takes the line number 0 for a whole text.
-func (a *app) printEmbedding(line int, _ string, embedding []float32) error {
+// formatEmbedding takes the line number 0 for a whole text.
+func (a *app) formatEmbedding(line int, embedding []float32) (string, error) {
 	if a.json {
-		return a.printJSON(struct {
+		return jsonLine(struct {
 			Line      int       `json:"line,omitempty"`
 			Embedding []float32 `json:"embedding"`
 		}{line, embedding})
@@ -71,6 +76,5 @@ func (a *app) printEmbedding(line int, _ string, embedding []float32) error {
 		row = append(strconv.AppendFloat(row, float64(x), 'g', -1, 32), ' ')
 	}
 	row[len(row)-1] = '\n'
-	_, err := a.stdout.Write(row)
-	return err
+	return string(row), nil
 }

@@ -8,20 +8,19 @@ import (
 	"github.com/gptpipe/gptpipe/internal/textfile"
 )
 
-// eachLine computes a result for every line of a text, with enough of them at
-// once to keep the model's batches full, and prints the results in order.
-func eachLine[Result any](
-	ctx context.Context, m *gpt.Model, text string, progress *bar,
-	compute func(ctx context.Context, line string) (Result, error),
-	show func(number int, line string, result Result) error,
+// eachLine computes a line of output for every line of a text, with enough of
+// them at once to keep the model's batches full, and prints them in order.
+func (a *app) eachLine(ctx context.Context, m *gpt.Model, label, text string,
+	compute func(ctx context.Context, number int, line string) (string, error),
 ) error {
 	type task struct {
-		number int
-		line   string
-		result Result
-		done   chan error
+		number, bytes int
+		result        string
+		done          chan error
 	}
+	progress := newBar(a.stderr, label, int64(len(text)))
 	defer progress.close()
+	progress.set(0)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	var bytes int64
@@ -29,9 +28,9 @@ func eachLine[Result any](
 		if err := <-t.done; err != nil {
 			return fmt.Errorf("line %d: %w", t.number, err)
 		}
-		bytes += int64(len(t.line)) + 1
+		bytes += int64(t.bytes)
 		progress.set(min(bytes, int64(len(text))))
-		return show(t.number, t.line, t.result)
+		return progress.printAbove(a.stdout, t.result)
 	}
 	tasks := make(chan *task, 2*m.Info().MaxRunning)
 	for number, line := range textfile.Lines(text) {
@@ -40,11 +39,11 @@ func eachLine[Result any](
 				return err
 			}
 		}
-		t := &task{number: number, line: line, done: make(chan error, 1)}
+		t := &task{number: number, bytes: len(line) + 1, done: make(chan error, 1)}
 		tasks <- t
 		go func() {
 			var err error
-			t.result, err = compute(ctx, line)
+			t.result, err = compute(ctx, number, line)
 			t.done <- err
 		}()
 	}

@@ -8,52 +8,79 @@ import (
 	"github.com/schollz/progressbar/v3"
 )
 
-// barDelay keeps work that ends soon from flashing a bar.
-const barDelay = 300 * time.Millisecond
+const (
+	barDelay    = 300 * time.Millisecond // keeps work that ends soon from flashing a bar
+	barInterval = 100 * time.Millisecond
+)
 
 // A bar shows progress through some bytes, on a terminal only.
 type bar struct {
 	stderr io.Writer // nil if nothing is to be shown
 	label  string
 	total  int64 // -1 if unknown
-	after  time.Time
-	shown  *progressbar.ProgressBar
+
+	start, next time.Time // of the first report, and of the next drawing
+	first, done int64     // a resumed download starts above zero
+	shown       *progressbar.ProgressBar
 }
 
 func newBar(stderr io.Writer, label string, total int64) *bar {
 	if !isTerminal(stderr) || total == 0 {
-		stderr = nil
-	}
-	return &bar{stderr: stderr, label: label, total: total, after: time.Now().Add(barDelay)}
-}
-
-// resultBar is a bar for work whose results appear as it goes. Where they reach
-// the terminal they show the progress themselves, and a bar would tear them.
-func (a *app) resultBar(label string, total int) *bar {
-	if isTerminal(a.stdout) {
 		return &bar{}
 	}
-	return newBar(a.stderr, label, int64(total))
+	return &bar{stderr: stderr, label: label, total: total}
 }
 
 func (b *bar) set(done int64) {
-	if b.stderr == nil || time.Now().Before(b.after) {
+	if b.stderr == nil {
 		return
 	}
+	now := time.Now()
+	if b.start.IsZero() {
+		b.start, b.first, b.next = now, done, now.Add(barDelay)
+	}
+	if b.done = done; now.After(b.next) {
+		b.next = now.Add(barInterval)
+		b.draw()
+	}
+}
+
+// draw ignores errors: a bar that cannot be drawn is no reason to stop.
+func (b *bar) draw() {
 	if b.shown == nil {
 		b.shown = progressbar.NewOptions64(b.total,
 			progressbar.OptionSetWriter(b.stderr),
-			progressbar.OptionSetDescription(b.label),
-			progressbar.OptionShowBytes(true),
-			progressbar.OptionShowCount(),
-			progressbar.OptionShowTotalBytes(true),
-			progressbar.OptionSetWidth(16),
+			progressbar.OptionSetWidth(14),
+			progressbar.OptionSetPredictTime(false), // it would count what was resumed as speed
+			progressbar.OptionSetElapsedTime(false),
 			progressbar.OptionSetSpinnerChangeInterval(0), // else a goroutine would draw
 			progressbar.OptionClearOnFinish(),
 		)
 	}
-	_ = b.shown.Set64(done) // a bar that cannot be drawn is no reason to stop
-	b.after = time.Now().Add(100 * time.Millisecond)
+	status := fmt.Sprintf("%.20s, %s", b.label, byteCount(b.done)) // a line that wraps cannot be cleared
+	if gained := b.done - b.first; b.total > 0 && gained > 0 {
+		left := time.Duration(float64(time.Since(b.start)) * float64(b.total-b.done) / float64(gained))
+		status += fmt.Sprintf(" of %s, %v left", byteCount(b.total), left.Round(time.Second))
+	}
+	b.shown.Describe(status)
+	_ = b.shown.Set64(b.done)
+}
+
+func byteCount(n int64) string {
+	if n < 10e6 {
+		return fmt.Sprintf("%d kB", n/1e3)
+	}
+	return fmt.Sprintf("%d MB", n/1e6)
+}
+
+// printAbove writes whole lines of results, and keeps the bar below them.
+func (b *bar) printAbove(stdout io.Writer, lines string) error {
+	if b.shown != nil && isTerminal(stdout) {
+		_ = b.shown.Clear()
+		defer b.draw()
+	}
+	_, err := io.WriteString(stdout, lines)
+	return err
 }
 
 // close leaves the line empty.

@@ -93,16 +93,19 @@ func (s *scoredText) add(token gpt.TokenScore, keep bool) {
 }
 
 func (a *app) scoreText(ctx context.Context, m *gpt.Model, request gpt.ScoreRequest) error {
-	var result scoredText
-	var err error
-	if !a.json && hasColour(a.stdout) {
-		shader := shader{terminal: a.stdout}
-		result, err = a.score(ctx, m, request, shader.add)
-		shader.close()
-	} else {
-		progress := newBar(a.stderr, "scoring", int64(len(request.Text)))
-		result, err = a.score(ctx, m, request, func(token gpt.TokenScore) { progress.set(int64(token.Offset)) })
-		progress.close()
+	progress := newBar(a.stderr, "scoring", int64(len(request.Text)))
+	shaded := !a.json && hasColour(a.stdout)
+	var shader shader
+	result, err := a.score(ctx, m, request, func(token gpt.TokenScore) {
+		if progress.set(int64(token.Offset)); !shaded {
+			return
+		}
+		if lines := shader.add(token); lines != "" {
+			_ = progress.printAbove(a.stdout, lines) // the perplexity's write will fail too
+		}
+	})
+	if progress.close(); shaded && err == nil {
+		fmt.Fprint(a.stdout, shader.finish())
 	}
 	switch {
 	case err != nil:
@@ -118,14 +121,15 @@ func (a *app) scoreText(ctx context.Context, m *gpt.Model, request gpt.ScoreRequ
 
 func (a *app) scoreLines(ctx context.Context, m *gpt.Model, request gpt.ScoreRequest) error {
 	terminal := isTerminal(a.stdout)
-	compute := func(ctx context.Context, line string) (scoredText, error) {
+	return a.eachLine(ctx, m, "scoring", request.Text, func(ctx context.Context, number int, line string) (string, error) {
 		request := request
 		request.Text = line
-		return a.score(ctx, m, request, func(gpt.TokenScore) {})
-	}
-	show := func(number int, line string, result scoredText) error {
+		result, err := a.score(ctx, m, request, func(gpt.TokenScore) {})
+		if err != nil {
+			return "", err
+		}
 		if result.Line = number; a.json {
-			return a.printJSON(result)
+			return jsonLine(result)
 		}
 		perplexity := "-"
 		if result.Perplexity != nil {
@@ -134,8 +138,6 @@ func (a *app) scoreLines(ctx context.Context, m *gpt.Model, request gpt.ScoreReq
 		if terminal {
 			line = printable(line)
 		}
-		_, err := fmt.Fprintf(a.stdout, "%d\t%s\t%s\n", number, perplexity, line)
-		return err
-	}
-	return eachLine(ctx, m, request.Text, a.resultBar("scoring", len(request.Text)), compute, show)
+		return fmt.Sprintf("%d\t%s\t%s\n", number, perplexity, line), nil
+	})
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"io"
 	"math"
 	"strings"
 	"unicode/utf8"
@@ -19,42 +18,42 @@ func shades() []string {
 	return []string{"", "\x1b[38;5;16;48;5;230m", "\x1b[38;5;16;48;5;222m", "\x1b[38;5;16;48;5;215m", "\x1b[38;5;16;48;5;203m"}
 }
 
-// A shader prints tokens on a terminal, shaded by their surprisal.
+// A shader colours tokens by their surprisal, for a terminal.
 type shader struct {
-	terminal io.Writer
-	held     string  // tokens that end inside a character, which takes one shade
-	bits     float64 // the surprisal of held
-	last     string  // what was printed last
+	held string  // tokens that end inside a character, which takes one shade
+	bits float64 // the surprisal of held
+	line []byte  // what is shaded of the current line
 }
 
-func (s *shader) add(token gpt.TokenScore) {
+// add returns the lines that a token completes.
+func (s *shader) add(token gpt.TokenScore) string {
 	s.held += token.Text
 	s.bits -= float64(token.LogProb) / math.Ln2
-	if utf8.ValidString(s.held) || len(s.held) >= 4*utf8.UTFMax {
-		s.flush()
+	if !utf8.ValidString(s.held) && len(s.held) < 4*utf8.UTFMax {
+		return ""
 	}
+	text := shade(printable(s.held), s.bits)
+	s.held, s.bits = "", 0
+	end := strings.LastIndexByte(text, '\n') + 1
+	var lines string
+	if end > 0 {
+		lines, s.line = string(s.line)+text[:end], s.line[:0]
+	}
+	s.line = append(s.line, text[end:]...)
+	return lines
 }
 
-func (s *shader) flush() {
-	if s.held != "" {
-		fmt.Fprint(s.terminal, shade(printable(s.held), s.bits))
-		s.last, s.held, s.bits = s.held, "", 0
+// finish returns the rest of the text, and a key to the shades.
+func (s *shader) finish() string {
+	rest := string(s.line) + shade(printable(s.held), s.bits)
+	if rest != "" {
+		rest += "\n"
 	}
-}
-
-// close ends the text with a key to the shades.
-func (s *shader) close() {
-	if s.flush(); s.last == "" {
-		return
-	}
-	key := "\nsurprisal in bits: "
-	if !strings.HasSuffix(s.last, "\n") {
-		key = "\n" + key
-	}
+	rest += "\nsurprisal in bits: "
 	for i := range shades() {
-		key += shade(fmt.Sprintf(" %d+ ", i*bitsPerShade), float64(i*bitsPerShade))
+		rest += shade(fmt.Sprintf(" %d+ ", i*bitsPerShade), float64(i*bitsPerShade))
 	}
-	fmt.Fprintln(s.terminal, key)
+	return rest + "\n"
 }
 
 func shade(text string, bits float64) string {

@@ -151,17 +151,20 @@ func TestTokenizeReadsFilesAsTheyAreSaved(t *testing.T) {
 }
 
 func TestShadingKeepsCharactersWholeAndEscapesInert(t *testing.T) {
-	var terminal strings.Builder
-	s := shader{terminal: &terminal}
+	var s shader
+	var got string
 	for _, token := range []gpt.TokenScore{
 		{Text: "a"},
 		{Text: "\xc3", LogProb: -2}, {Text: "\xa9", LogProb: -2}, // 5.8 bits together
 		{Text: "\x1b[2J\nb", LogProb: -99},
 	} {
-		s.add(token)
+		got += s.add(token)
 	}
 	const off = "\x1b[0m"
-	if want := "a" + shades()[1] + "é" + off + shades()[4] + `\x1b[2J` + off + "\n" + shades()[4] + "b" + off; terminal.String() != want {
-		t.Errorf("got %q, want %q", terminal.String(), want)
+	if want := "a" + shades()[1] + "é" + off + shades()[4] + `\x1b[2J` + off + "\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if rest := s.finish(); !strings.HasPrefix(rest, shades()[4]+"b"+off+"\n") {
+		t.Errorf("the rest is %q", rest)
 	}
 }
