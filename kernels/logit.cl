@@ -11,7 +11,7 @@ KERNEL void logit(int first, int count, global const Operand *normed, global con
 
 #ifdef SEGMENT // the number of logits in a summary: the columns of one warp or item
 // target_logits[pick] = normed[pick] · head[its target]
-KERNEL void logit_targets(int first, int count, global const Plan *plan, global const Operand *normed,
+KERNEL void score_targets(int first, int count, global const Plan *plan, global const Operand *normed,
                           global const uchar *head, global float *target_logits) {
   local Shared shared;
   const Product p = {plan, count, normed + first * STREAM, head, .sums = target_logits,
@@ -20,7 +20,7 @@ KERNEL void logit_targets(int first, int count, global const Plan *plan, global 
 }
 
 // summaries[pick][segment] = what scoring needs of SEGMENT logits, which are never stored
-KERNEL void logit_summaries(int first, int count, global const Plan *restrict plan,
+KERNEL void score_segments(int first, int count, global const Plan *restrict plan,
                             global const Operand *normed, global const uchar *head,
                             global float *restrict target_logits, global Summary *restrict summaries) {
   local Shared shared;

@@ -9,7 +9,7 @@ typedef struct {
 
 INLINE uint swap_bits(uint value, int mask) {
   uint other;
-  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
   return other;
 }
 
@@ -44,8 +44,8 @@ INLINE float2 group_sum(float2 v, local Scratch *scratch) {
 
 INLINE ulong warp_max(ulong v) {
   uint high, low;
-  asm volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(high) : "r"((uint)(v >> 32)));
-  asm volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(low) : "r"(v >> 32 == high ? (uint)v : 0u));
+  __asm__ volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(high) : "r"((uint)(v >> 32)));
+  __asm__ volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(low) : "r"(v >> 32 == high ? (uint)v : 0u));
   return upsample(high, low);
 }
 
@@ -61,13 +61,13 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
 
 INLINE uint pack(float2 v) {
   uint word;
-  asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(v.x), "f"(v.y));
+  __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(v.x), "f"(v.y));
   return word;
 }
 
 INLINE float2 unpack(uint word) {
   float x, y;
-  asm("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+  __asm__("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
       : "=f"(x), "=f"(y)
       : "r"(word));
   return (float2)(x, y);
@@ -85,11 +85,11 @@ INLINE void put2(local Operand *to, float2 v) { *(local uint *)to = pack(v); }
 INLINE uint local_address(local const Operand *p) { return (uint)(size_t)p; }
 
 INLINE void stage_halves8(local Operand *to, global const void *from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from) : "memory");
+  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from) : "memory");
 }
 INLINE void stage8(local Operand *to, global const Operand *from) { stage_halves8(to, from); }
-INLINE void commit_stage(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
-#define AWAIT_STAGES(n) asm volatile("cp.async.wait_group %0;" ::"n"(n) : "memory")
+INLINE void commit_stage(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
+#define AWAIT_STAGES(n) __asm__ volatile("cp.async.wait_group %0;" ::"n"(n) : "memory")
 
 #define STEP 16
 typedef uint4 Rows;
@@ -97,7 +97,7 @@ typedef uint4 Columns;
 
 #define LOAD_MATRICES(form, address)                                                                         \
   uint x, y, z, w;                                                                                           \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"                    \
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"                    \
                : "=r"(x), "=r"(y), "=r"(z), "=r"(w)                                                          \
                : "r"(local_address(address))                                                                 \
                : "memory");                                                                                  \
@@ -115,7 +115,7 @@ INLINE Columns load_across(local const Operand *tile, int pitch) {
 
 INLINE float4 mma(float4 sums, uint4 a, uint2 b) {
   float x = sums.x, y = sums.y, z = sums.z, w = sums.w;
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+  __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
                "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
                : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
@@ -136,7 +136,7 @@ typedef Inputs Chunk; // at int8: the lane's 16 weights, then their scale
 
 INLINE uint4 load_once(global const uchar *from) {
   uint x, y, z, w;
-  asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+  __asm__ volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
                : "l"(from));
   return (uint4)(x, y, z, w);
@@ -161,7 +161,7 @@ DEFINE_INPUTS(local_inputs, local)
 // Two of four int8 as scaled f16. The f16 with the bytes 0x64, n + 128 is 1152 + n.
 INLINE uint dequantise(uint bytes, uint which, uint scales) {
   uint pair;
-  asm("{ prmt.b32 %0, %1, 0x64646464, %2; sub.rn.f16x2 %0, %0, %3; mul.rn.f16x2 %0, %0, %4; }"
+  __asm__("{ prmt.b32 %0, %1, 0x64646464, %2; sub.rn.f16x2 %0, %0, %3; mul.rn.f16x2 %0, %0, %4; }"
       : "=&r"(pair)
       : "r"(bytes ^ 0x80808080), "r"(which), "r"(0x64806480), "r"(scales));
   return pair;
@@ -187,37 +187,37 @@ INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chun
 }
 
 INLINE void post(global ulong *to, ulong value) {
-  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+  __asm__ volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
 }
 
 INLINE ulong peek(global const ulong *from) {
   ulong value;
-  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  __asm__ volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
   return value;
 }
 
 INLINE void arrive(global uint *count) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+  __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
 }
 
 INLINE uint arrivals(global uint *count) {
   uint value;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
+  __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
   return value;
 }
 
 INLINE void prefetch_bytes(global const uchar *from, int bytes) {
 #if VENDOR >= 90
   if (ITEM == GROUP - 1 && bytes > 0)
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else
   for (int at = ITEM * 128; at < bytes; at += GROUP * 128)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+    __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
 #endif
 }
 
 INLINE uint cycles(void) {
   uint now;
-  asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+  __asm__ volatile("mov.u32 %0, %%clock;" : "=r"(now));
   return now;
 }

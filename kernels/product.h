@@ -38,6 +38,11 @@ INLINE int precision_of(int phase) { return phase >= LOGIT ? TABLE_PRECISION : P
 INLINE int pitch_of(int phase) { return row_bytes(precision_of(phase), depth_of(phase)); }
 INLINE bool joins_stream(int phase) { return phase == PROJECTION || phase == DOWN; }
 
+// Neighbouring groups share the larger operand, so that it is read from memory
+// once: the inputs in a coil, and the weights in the head.
+INLINE int row_group(int phase) { return get_group_id(phase >= LOGIT ? 0 : 1); }
+INLINE int column_group(int phase) { return get_group_id(phase >= LOGIT ? 1 : 0); }
+
 // TARGET has a column for each row, and only its diagonal is kept.
 INLINE global const uchar *column_weights(const Product *p, int phase, int column) {
   if (phase == TARGET)

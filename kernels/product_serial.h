@@ -1,6 +1,6 @@
 // A product for a CPU, which wants long vector loops and no barriers.
 //
-// A group is one item. Item (x, y) computes TILE_ROWS × TILE_COLUMNS sums, 8
+// A group is one item. It computes TILE_ROWS × TILE_COLUMNS sums, 8
 // columns of ROWS_AT_ONCE rows at a time, with a vector of VECTOR partial sums
 // for each.
 #include "product.h"
@@ -51,8 +51,8 @@ INLINE void multiply_rows(const Product *p, int phase, int row, int rows, int co
 }
 
 INLINE void product(const Product *p, int phase, local Shared *shared) {
-  const int first_row = get_group_id(phase >= LOGIT ? 0 : 1) * TILE_ROWS;
-  const int first_column = get_group_id(phase >= LOGIT ? 1 : 0) * TILE_COLUMNS;
+  const int first_row = row_group(phase) * TILE_ROWS;
+  const int first_column = column_group(phase) * TILE_COLUMNS;
   const int rows = min(TILE_ROWS, p->rows - first_row);
   Summary summaries[TILE_ROWS];
   for (int r = 0; phase == SCORE && r < rows; r++)

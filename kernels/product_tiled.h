@@ -82,9 +82,8 @@ INLINE void summarise_band(const Product *p, const float8 sums[SPANS][2], int ro
 }
 
 INLINE void product(const Product *p, int phase, local Shared *shared) {
-  // Neighbouring groups share the larger operand, so that it is read from memory once.
-  const int first_row = get_group_id(phase >= LOGIT ? 0 : 1) * TILE_ROWS;
-  const int first_column = get_group_id(phase >= LOGIT ? 1 : 0) * TILE_COLUMNS;
+  const int first_row = row_group(phase) * TILE_ROWS;
+  const int first_column = column_group(phase) * TILE_COLUMNS;
   const int columns = phase == TARGET ? p->rows : columns_of(phase);
   const int steps = phase == TARGET && off_diagonal(first_row, TILE_ROWS, first_column, TILE_COLUMNS)
                         ? 0

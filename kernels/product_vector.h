@@ -1,6 +1,6 @@
 // A product for a few rows on a GPU, where reading the weights is all the work.
 //
-// Group (x, y) computes 8 columns of row y. Its items share the depth, an octet
+// A group computes 8 columns of one row. Its items share the depth, an octet
 // each in turn, and add up their sums in local memory. Every group normalises
 // its row itself, which is quicker than one more launch.
 #include "norm.h"
@@ -26,7 +26,7 @@ INLINE float8 dots(float8 x, const float8 w[8]) {
 }
 
 INLINE void product(const Product *p, int phase, local Shared *shared) {
-  const int column = get_group_id(0) * 8, row = get_group_id(1), octets = depth_of(phase) / 8;
+  const int column = column_group(phase) * 8, row = row_group(phase), octets = depth_of(phase) / 8;
   float8 sums = ITEM == 0 ? begin8(p, phase, row, column) : 0, weights[8];
 
   if (phase == QKV || phase == UP) {

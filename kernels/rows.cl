@@ -27,7 +27,7 @@ KERNEL void norm_picks(global const Plan *plan, global const float *residual, gl
   norm_row(normed + index * STREAM, hidden, residual + pick->row * STREAM, gain, shift, &scratch);
 }
 
-// Answers the picks from `first` on, from what logit_targets and logit_summaries left.
+// Answers the picks from `first` on, from what score_targets and score_segments left.
 KERNEL void judge(int first, int segments, global const Plan *plan, global const float *target_logits,
                   global const Summary *summaries, global Report *report) {
   local Scratch scratch;

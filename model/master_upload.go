@@ -6,6 +6,7 @@ import (
 	"math"
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sync/errgroup"
@@ -32,6 +33,7 @@ func upload(device *cl.Context, c *Checkpoint, tensors []layout.Tensor, parts []
 	for range workers {
 		idle <- new(packer)
 	}
+	var sending sync.Mutex // Oclgrind's queues are not safe for concurrent use
 	group, failed := errgroup.WithContext(context.Background())
 	for _, t := range tensors {
 		for first := 0; first < t.Rows.Size() && failed.Err() == nil; first += slabRows {
@@ -42,6 +44,8 @@ func upload(device *cl.Context, c *Checkpoint, tensors []layout.Tensor, parts []
 				if err != nil {
 					return err
 				}
+				sending.Lock()
+				defer sending.Unlock()
 				return queue.EnqueueWriteBuffer(parts[t.Part], true, t.Offset+int64(first)*int64(t.RowBytes()), slab, nil)
 			})
 		}

@@ -37,7 +37,7 @@ type boundKernels struct {
 	logit       productStep
 	selectPicks step
 
-	logitTargets, logitSummaries, judge step
+	scoreTargets, scoreSegments, judge step
 
 	solo, batch step
 	readMemory  step
@@ -68,8 +68,8 @@ func (b *Backend) bind(p programs) error {
 		k.normPicks = n.step(p.rows, "norm_picks", m.plan, m.residual, view("ln_f.weight"), view("ln_f.bias"), m.normed, m.report)
 		k.logit = n.product("logit", b.sizes.Logits(), perLaunch, perLaunch, m.normed, head, m.logits)
 		k.selectPicks = n.step(p.sampler, "select_picks", perLaunch, m.plan, m.logits, m.history, m.biases, m.adjusted, m.report)
-		k.logitTargets = n.step(large, "logit_targets", perLaunch, perLaunch, m.plan, m.normed, head, m.targetLogits)
-		k.logitSummaries = n.step(large, "logit_summaries", perLaunch, perLaunch, m.plan, m.normed, head, m.targetLogits, m.logits)
+		k.scoreTargets = n.step(large, "score_targets", perLaunch, perLaunch, m.plan, m.normed, head, m.targetLogits)
+		k.scoreSegments = n.step(large, "score_segments", perLaunch, perLaunch, m.plan, m.normed, head, m.targetLogits, m.logits)
 		k.judge = n.step(p.rows, "judge", perLaunch, b.segments(large), m.plan, m.targetLogits, m.logits, m.report)
 	}
 	master := b.weights.Buffers()[0]

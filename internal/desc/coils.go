@@ -54,14 +54,14 @@ func (b *Backend) launchSelect(f *flight) {
 func (b *Backend) launchJudge(f *flight) {
 	const summaryWords = 4
 	k := &b.kernels
-	tile := k.logitSummaries.program
+	tile := k.scoreSegments.program
 	most := logitRows * b.sizes.Logits() / (b.segments(tile) * summaryWords)
 	for first, end := f.firstPicks()[judgedPicks], f.firstPicks()[hiddenPicks]; first < end; first += most {
 		count := min(most, end-first)
-		f.setRange(k.logitTargets, first, count)
-		b.launch(f, k.logitTargets, backend.Logit, 0, ceil(count, tile.rows), ceil(count, tile.columns))
-		f.setRange(k.logitSummaries, first, count)
-		b.launch(f, k.logitSummaries, backend.Logit, 0, ceil(count, tile.rows), ceil(k.logit.columns, tile.columns))
+		f.setRange(k.scoreTargets, first, count)
+		b.launch(f, k.scoreTargets, backend.Logit, 0, ceil(count, tile.rows), ceil(count, tile.columns))
+		f.setRange(k.scoreSegments, first, count)
+		b.launch(f, k.scoreSegments, backend.Logit, 0, ceil(count, tile.rows), ceil(k.logit.columns, tile.columns))
 		f.note(k.judge.kernel.SetArgInt32(0, int32(first)))
 		b.launch(f, k.judge, backend.Select, 0, count, 1)
 	}

@@ -67,7 +67,6 @@ func TestConformanceOnGPU(t *testing.T) {
 	for tierName, tier := range map[string]conformance.Tier{"normal": conformance.Normal, "large": conformance.Large} {
 		for _, name := range conformance.Models(tier) {
 			t.Run(tierName+"_"+name, func(t *testing.T) {
-				t.Parallel()
 				options := conformance.Options{Tier: tier, Models: []string{name}, Answers: new(conformance.Answers)}
 				for launchName, launch := range map[string]Launch{"auto": Automatic, "coils": Coils, "portable": PortableCoils} {
 					t.Run(launchName, func(t *testing.T) {

@@ -151,6 +151,9 @@ func (b *Backend) build() (programs, error) {
 		p.sampler = nil
 	}
 	var building errgroup.Group
+	if b.device.cl.Platform.Name == "Oclgrind" {
+		building.SetLimit(1) // its compiler is not safe for concurrent use
+	}
 	for _, each := range p.all() {
 		building.Go(func() error {
 			err := b.compile(each)
