@@ -1,11 +1,15 @@
 package gpt
 
 import (
+	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
 	"github.com/gptpipe/gptpipe/pipe"
 )
+
+const sentence = " Once upon a time a fox slept under a green tree. A crow sang: 你好!"
 
 // BenchmarkTextCostOfAToken measures what this package adds to the pipe's work
 // on one token. A GPU leaves a microsecond for a scored token.
@@ -15,7 +19,7 @@ func BenchmarkTextCostOfAToken(b *testing.B) {
 		b.Fatal(err)
 	}
 	defer m.Close()
-	text := strings.Repeat("Once upon a time a fox slept under a green tree. A crow sang: 你好! ", 1000)
+	text := strings.Repeat(sentence, 1000)
 	ids, err := m.Encode(text)
 	if err != nil {
 		b.Fatal(err)
@@ -38,4 +42,34 @@ func BenchmarkTextCostOfAToken(b *testing.B) {
 		}
 		b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(ids)), "ns/op")
 	})
+}
+
+// BenchmarkScoreALongText shows that the time for a token, and the live heap,
+// do not grow with the text.
+func BenchmarkScoreALongText(b *testing.B) {
+	m, err := Open(b.Context(), "testdata/fable", &Options{Device: "cpu", Threads: 1})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer m.Close()
+	text := strings.Repeat(sentence, 10_000)
+	for _, size := range []int{len(text) / 10, len(text)} {
+		b.Run(fmt.Sprint(size, " bytes"), func(b *testing.B) {
+			var tokens int
+			var memory runtime.MemStats
+			for b.Loop() {
+				for token, err := range m.Score(b.Context(), ScoreRequest{Text: text[:size]}) {
+					if err != nil {
+						b.Fatal(err)
+					}
+					if tokens++; token.Offset == size-len(sentence) {
+						runtime.GC()
+						runtime.ReadMemStats(&memory)
+					}
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed())/float64(tokens), "ns/token")
+			b.ReportMetric(float64(memory.HeapAlloc), "live-bytes")
+		})
+	}
 }

@@ -125,8 +125,12 @@ func unmarkedUTF16(data string) bool {
 }
 
 // Lines yields each line without its LF, and its number from 1. Empty lines are
-// lines; the end of the text after a last LF is not.
+// lines; the end of the text after a last LF is not. A text with no LF at all is
+// split at CR, which some spreadsheets on a Mac still write.
 func Lines(text string) iter.Seq2[int, string] {
+	if !strings.Contains(text, "\n") {
+		text = strings.ReplaceAll(text, "\r", "\n")
+	}
 	return func(yield func(int, string) bool) {
 		number := 0
 		for line := range strings.Lines(text) {

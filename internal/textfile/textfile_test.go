@@ -80,6 +80,8 @@ func TestLinesKeepTheirNumbers(t *testing.T) {
 		"":         nil,
 		"\n":       {"1:"},
 		"a\n\nb":   {"1:a", "2:", "3:b"},
+		"a\r\rb\r": {"1:a", "2:", "3:b"},
+		"a\rb\nc":  {"1:a\rb", "2:c"},
 		"a\nb\n\n": {"1:a", "2:b", "3:"},
 	} {
 		var got []string
