@@ -8,10 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/klauspost/cpuid/v2"
-
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/native"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -37,10 +34,6 @@ type machine struct {
 func Devices() (devices []Device, note string) {
 	devices, note = thisMachine().openCL()
 	return append(devices, cpuDevice()), note
-}
-
-func cpuDevice() Device {
-	return Device{ID: cpuID, Name: native.Name(), Kind: "cpu", Vendor: cpuid.CPU.VendorString}
 }
 
 // find returns the devices of a comma-separated list. A list of only "cpu" does
