@@ -51,8 +51,14 @@ func deviceList(t *testing.T, kinds string) string {
 	return strings.Join(ids, ",")
 }
 
+// smallModel and smallConfig have the sizes of the conformance suite's model
+// "odd", so that OpenCL compiles one set of kernels for both.
 func smallModel(t *testing.T) *model.Checkpoint {
-	return randomModel(t, model.Config{Vocab: 331, Context: 160, Width: 64, Heads: 2, Blocks: 4, Inner: 256})
+	return randomModel(t, model.Config{Vocab: 331, Context: 83, Width: 60, Heads: 3, Blocks: 6, Inner: 101, Activation: model.GELUErf})
+}
+
+func smallConfig(t *testing.T, kinds string) Config {
+	return Config{Device: deviceList(t, kinds), Weights: model.F32, Tokens: 301, MaxRunning: 4, Logger: zaptest.NewLogger(t)}
 }
 
 // mixedJobs are greedy, sampled and forked generations, scores and an embedding.
@@ -60,9 +66,9 @@ func mixedJobs() []Job {
 	seed := new(uint64(3))
 	return []Job{
 		{Prompt: prompt(0, 5), Samples: 1, MaxTokens: 24, Sampling: Sampling{Seed: seed}},
-		{Prompt: prompt(1, 70), Samples: 3, MaxTokens: 12, Sampling: Sampling{Temperature: 1, TopK: 40, FrequencyPenalty: 1, Seed: seed}},
-		{Prompt: prompt(2, 150), ScoreFrom: 1},
-		{Prompt: prompt(1, 90), Pooling: PoolLast},
+		{Prompt: prompt(1, 40), Samples: 3, MaxTokens: 12, Sampling: Sampling{Temperature: 1, TopK: 40, FrequencyPenalty: 1, Seed: seed}},
+		{Prompt: prompt(2, 83), ScoreFrom: 1},
+		{Prompt: prompt(1, 50), Pooling: PoolLast},
 	}
 }
 
@@ -127,7 +133,11 @@ func (keptOpen) Close() error { return nil }
 func TestKnobsChangeNoResult(t *testing.T) {
 	for _, kinds := range []string{"cpu", "pocl", "gpu", "cpu,cpu"} {
 		t.Run(kinds, func(t *testing.T) {
-			config := Config{Device: deviceList(t, kinds), Weights: model.F32, MaxRunning: 8, Logger: zaptest.NewLogger(t)}
+			config := smallConfig(t, kinds)
+			config.MaxRunning = 8
+			if kinds == "gpu" {
+				config.Weights = model.F16 // which a GPU may fuse
+			}
 			device, info, err := (&loader{thisMachine(), smallModel(t), config}).load()
 			if err != nil {
 				t.Fatal(err)

@@ -15,7 +15,7 @@ import (
 
 func randomModel(t testing.TB, m model.Config) *model.Checkpoint {
 	t.Helper()
-	m.Epsilon, m.StartToken, m.EndToken = 1e-5, -1, -1
+	m.Epsilon, m.StartToken, m.EndToken = 1e-3, -1, -1
 	checkpoint, err := model.Random(m, 1)
 	if err != nil {
 		t.Fatal(err)
