@@ -1,7 +1,12 @@
 package pipe
 
 import (
+	"bytes"
+	"errors"
 	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +18,7 @@ import (
 var (
 	benchDevices = flag.String("devices", "cpu,cpu", "the stages that BenchmarkStages compares with the first of them alone")
 	benchTokens  = flag.Int("tokens", 1024, "length of the text that BenchmarkStages scores")
+	benchTraces  = flag.String("traces", "", "a folder for BenchmarkStages to write traces to")
 )
 
 // BenchmarkStages gives the same work to one device and to stages, by turns, and
@@ -40,9 +46,8 @@ func BenchmarkStages(b *testing.B) {
 	} {
 		b.Run(work.name, func(b *testing.B) {
 			rates := make([][]float64, len(pipes))
-			for _, p := range pipes {
-				tokenRate(b, p, work.jobs) // warms up
-			}
+			tokenRate(b, pipes[0], work.jobs) // warms up
+			tokenRate(b, pipes[1], work.jobs)
 			for b.Loop() {
 				for i, p := range pipes {
 					rates[i] = append(rates[i], tokenRate(b, p, work.jobs))
@@ -53,7 +58,32 @@ func BenchmarkStages(b *testing.B) {
 			b.ReportMetric(one, "one-tok/s")
 			b.ReportMetric(staged, "stages-tok/s")
 			b.ReportMetric(staged/one, "speed-up")
+			showOverlap(b, pipes[1], work.name, work.jobs)
 		})
+	}
+}
+
+// showOverlap profiles the work once more, and reports the share of the time in
+// which each stage was idle.
+func showOverlap(b *testing.B, p *Pipe, name string, jobs []Job) {
+	profiler, err := p.StartProfile(b.Context(), &ProfileOptions{Telemetry: "off", Bandwidth: 1})
+	if err != nil {
+		b.Fatal(err)
+	}
+	tokenRate(b, p, jobs)
+	result := profiler.Stop()
+	summary := result.Decode
+	if jobs[0].Samples == 0 {
+		summary = result.Prefill
+	}
+	for stage, busy := range summary.StageBusy {
+		b.ReportMetric(100*(1-busy), fmt.Sprintf("stage%d-idle-%%", stage))
+	}
+	if *benchTraces != "" {
+		var trace bytes.Buffer
+		if err := errors.Join(result.WriteTrace(&trace), os.WriteFile(filepath.Join(*benchTraces, name+".json"), trace.Bytes(), 0o644)); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 

@@ -20,8 +20,8 @@ import (
 
 const (
 	// depthPerLane micro-batches for each device leave a burst of work idle for
-	// less than a fifth of its time: (lanes − 1) / (depth + lanes − 1).
-	depthPerLane = 4
+	// less than an eighth of its time: (lanes − 1) / (depth + lanes − 1).
+	depthPerLane = 8
 	// queueLength micro-batches may wait for a stage before Submit blocks.
 	queueLength = 256
 )
