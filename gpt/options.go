@@ -35,7 +35,7 @@ type Options struct {
 	// what keeps the device busy. It never changes a result.
 	QueueDepth int
 	// FlushEvery flushes the device's queue after so many cycles. With 0 it is
-	// flushed only before a wait. It never changes a result.
+	// flushed only before a wait, unless tuning found better. It never changes a result.
 	FlushEvery int
 
 	// MaxRunning is the number of sequences that run at once. 0 means 64.

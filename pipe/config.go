@@ -32,7 +32,7 @@ type Config struct {
 	// what keeps the device busy. It never changes a result.
 	QueueDepth int
 	// FlushEvery flushes the device's queue after so many cycles. With 0 it is
-	// flushed only before a wait. It never changes a result.
+	// flushed only before a wait, unless tuning found better. It never changes a result.
 	FlushEvery int
 
 	// MaxRunning is the number of sequences that run at once. 0 means 64.
@@ -51,7 +51,8 @@ type Config struct {
 	// Tokens is the number of ids that may be sampled, or 0 for all. The rows of
 	// a padded vocabulary beyond it still count in the softmax.
 	Tokens int
-	// CacheDir holds compiled kernels. With "" they are compiled at every Open.
+	// CacheDir holds compiled kernels and the results of gptpipe tune. With ""
+	// kernels are compiled at every Open, and only shipped tuning is used.
 	CacheDir string
 	// Logger receives the device's warnings. Nil is silent.
 	Logger *zap.Logger

@@ -27,6 +27,10 @@ type Stage struct {
 	Name   string // as its maker names it
 	Driver string // the driver's version, if there is a driver
 	Method string // how cycles run, such as "avx512", "fused" or "coils"
+	// Tuning says which kernel settings are in force: "saved" (by gptpipe tune),
+	// "shipped for the device", "shipped for the vendor" or "default". It is empty
+	// for "cpu", which has none.
+	Tuning string
 
 	FirstBlock, Blocks int
 	WeightBytes        int64

@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"runtime"
@@ -66,7 +67,7 @@ func (p *Pipe) submit(f *flight) error {
 	if err := p.device.Submit(&f.cycle); err != nil {
 		return err
 	}
-	if every := int64(p.config.FlushEvery); every > 0 && f.Number%every == 0 {
+	if every := int64(cmp.Or(p.config.FlushEvery, p.limits.FlushEvery)); every > 0 && f.Number%every == 0 {
 		if err := p.device.Flush(); err != nil {
 			return err
 		}

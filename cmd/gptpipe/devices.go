@@ -97,7 +97,11 @@ func (a *app) printPlacement(info gpt.Info) error {
 func describe(info gpt.Info) string {
 	var stages []string
 	for _, s := range info.Stages {
-		stages = append(stages, fmt.Sprintf("%s (%s, %s)", s.Device, s.Name, s.Method))
+		method := s.Method
+		if s.Tuning != "" {
+			method += ", tuning: " + s.Tuning
+		}
+		stages = append(stages, fmt.Sprintf("%s (%s, %s)", s.Device, s.Name, method))
 	}
 	return strings.Join(stages, " + ")
 }

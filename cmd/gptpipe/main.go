@@ -45,6 +45,7 @@ func (a *app) commands() []*cobra.Command {
 		a.devicesCommand(),
 		a.benchCommand(),
 		a.profileCommand(),
+		a.tuneCommand(),
 		a.soakCommand(),
 		a.serveCommand(),
 	}

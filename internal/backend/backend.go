@@ -119,6 +119,7 @@ type Info struct {
 	Name        string // as its maker names it
 	Driver      string // the driver's version, if there is a driver
 	Method      string // how cycles run: "avx512", "fused", "coils", "portable coils"
+	Tuning      string // where the kernels' settings came from, if it has any
 	WeightBytes int64
 	PageBytes   int64
 	Limits
@@ -139,6 +140,8 @@ type Limits struct {
 	// Depth is the number of cycles in flight that keeps the device busy. A
 	// back end accepts any number.
 	Depth int
+	// FlushEvery is the number of cycles after which it wants a flush, or 0.
+	FlushEvery int
 	// Lanes is the number of cycles, each with other sequences, that the back
 	// end wants in flight side by side. Where it is above 1, [LastPick] may not
 	// be used: the picked token returns through the host.

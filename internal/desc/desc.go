@@ -33,8 +33,8 @@ const (
 // Options say how a back end uses its device. The zero value gives the defaults.
 type Options struct {
 	Launch   Launch
-	Settings tuning.Settings // for the path that [PathOf] names
-	CacheDir string          // of compiled programs; "" for none
+	Settings tuning.Settings // for the path that [PathOf] names; nil looks them up
+	CacheDir string          // of compiled programs and saved tuning; "" for none
 	// MemoryBytes is the share of the device's memory that may be used, and
 	// MaxAllocBytes the largest part of the master. 0 leaves each to the device.
 	MemoryBytes, MaxAllocBytes int64
@@ -103,6 +103,7 @@ func (d *design) answers() bool  { return d.end == d.model.Blocks }
 // A Backend runs cycles on an OpenCL device.
 type Backend struct {
 	design
+	tuning  string // where the settings came from, if they were looked up
 	context *cl.Context
 	// Profiling is fixed when a queue is made, and slows launches down.
 	plain, profiling, queue *cl.CommandQueue
@@ -119,8 +120,8 @@ type Backend struct {
 	clock    clock
 }
 
-// New builds the kernels and copies the weights to the device.
-func New(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
+// newWith is [New] with exactly the settings in options.
+func newWith(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
 	b := &Backend{
 		design:   newDesign(device, checkpoint.Config(), config, options),
 		samplers: make([]slotSampler, config.Slots),
@@ -129,6 +130,7 @@ func New(device Device, checkpoint *model.Checkpoint, config backend.Config, opt
 	if b.settings, err = options.Settings.Complete(b.path); err != nil {
 		return nil, err
 	}
+	b.limits.Depth, b.limits.FlushEvery = b.settings["queue_depth"], b.settings["flush_every"]
 	if err := b.fitKV(); err != nil {
 		return nil, err
 	}
@@ -180,7 +182,7 @@ func (b *Backend) Info() backend.Info {
 		method = "coils"
 	}
 	return backend.Info{
-		Device: b.device.ID, Name: b.device.Name, Driver: b.device.Driver, Method: method,
+		Device: b.device.ID, Name: b.device.Name, Driver: b.device.Driver, Method: method, Tuning: b.tuning,
 		WeightBytes: b.master.Bytes(), PageBytes: int64(b.end-b.first) * b.pageBytes(), Limits: b.limits,
 	}
 }

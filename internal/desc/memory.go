@@ -31,7 +31,7 @@ type buffers struct {
 	kv                                          []*cl.MemObject // each for kvBlocks blocks
 }
 
-// cycleLimits returns the limits, but for the pages. More rows than these make
+// cycleLimits returns the limits, but for the pages and the queue's. More rows than these make
 // a device no faster.
 func (d *design) cycleLimits() backend.Limits {
 	rows, chunk := 512, 32
@@ -45,7 +45,7 @@ func (d *design) cycleLimits() backend.Limits {
 	rows = max(min(rows, slots*d.model.Context), slots)
 	return backend.Limits{
 		Slots: slots, Rows: rows, Picks: rows + slots, TopEntries: max(d.model.Vocab, 32*rows),
-		Chunk: min(chunk, rows), Depth: 2, Lanes: 1,
+		Chunk: min(chunk, rows), Lanes: 1,
 	}
 }
 

@@ -157,7 +157,7 @@ func (b *Backend) build() (programs, error) {
 	for _, each := range p.all() {
 		building.Go(func() error {
 			err := b.compile(each)
-			if err != nil && (each == p.solo || each == p.batch) {
+			if err != nil && (each == p.solo || each == p.batch) && !b.isTuned(each) {
 				b.config.Logger.Warn("a fused launch cannot be built; its cycles run as coils", zap.Error(err))
 				return nil
 			}

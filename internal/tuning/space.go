@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // A Path is a family of kernels. Each has settings of its own.
@@ -46,6 +47,12 @@ var ErrUnfit = errors.New("kernel settings do not fit")
 // Space returns the settings of a path. The defaults keep to 256 items and 32 KiB
 // of local memory in a group, or to 48 KiB on the Tensor path.
 func Space(path Path) []Setting {
+	return append(kernelSpace(path),
+		Setting{"queue_depth", Decode, 2, []int{1, 2, 3, 4}},
+		Setting{"flush_every", Decode, 0, []int{0, 1, 2}})
+}
+
+func kernelSpace(path Path) []Setting {
 	switch path {
 	case Serial:
 		return []Setting{
@@ -126,6 +133,21 @@ func (s Settings) Complete(path Path) (Settings, error) {
 		}
 	}
 	return all, all.check(path)
+}
+
+// Idle reports whether the other settings of its workload leave a setting with
+// no effect on that workload.
+func (s Settings) Idle(name string, fused bool) bool {
+	switch name {
+	case "solo", "batch_rows":
+		return !fused
+	case "vector_group", "attention_group", "select_group":
+		return fused && s["solo"] > 0
+	case "flush_every": // the wait that follows each cycle flushes
+		return s["queue_depth"] == 1
+	}
+	return strings.HasPrefix(name, "solo_") && (!fused || s["solo"] == 0) ||
+		strings.HasPrefix(name, "batch_") && (!fused || s["batch_rows"] == 0)
 }
 
 func (s Settings) check(path Path) error {
