@@ -1,0 +1,87 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/gptpipe/gptpipe/gpt"
+	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/tuning"
+)
+
+// The tuner starts this binary again for each candidate.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 2 && os.Args[2] == candidateCommand {
+		main()
+	}
+	os.Exit(m.Run())
+}
+
+func TestTuneRefusals(t *testing.T) {
+	for args, says := range map[string]string{
+		"--only score":       "decode, batch or prefill",
+		"--population 0":     "--population",
+		"--mutation 2":       "--mutation",
+		"--budget -1s":       "--budget",
+		"--queue-depth 3":    "itself",
+		"--device cpu":       "no kernels to tune",
+		"--synthetic gpt3":   "gpt2-xl",
+		"--from rows=plenty": "--from",
+	} {
+		got := execute(t, "", append([]string{"tune", "-m", fableDir, "--cache-dir", t.TempDir()}, strings.Fields(args)...)...)
+		if got.status == 0 || got.stdout != "" || !strings.Contains(got.stderr, says) {
+			t.Errorf("%s gave %+v", args, got)
+		}
+	}
+}
+
+func TestTuneOnADevice(t *testing.T) {
+	testenv.OpenCL(t)
+	cache, out := t.TempDir(), t.TempDir()
+	for i, generations := range []string{"1", "2"} {
+		got := execute(t, "", "tune", "-m", fableDir, "--device", "opencl", "--cache-dir", cache, "--out", out, "--json",
+			"--only", "decode", "--population", "1", "--new", "0", "--generations", generations, "--resume")
+		lines := jsonLines[struct {
+			Evaluated, Failed int
+			Default           float64 `json:"default_us"`
+			Best              float64 `json:"best_us"`
+		}](t, got.stdout)
+		if got.status != 0 || len(lines) != 1 || lines[0].Evaluated != i+1 || lines[0].Failed != 0 || !(lines[0].Best > 0 && lines[0].Best <= lines[0].Default) {
+			t.Fatalf("%s generations gave %+v", generations, got)
+		}
+	}
+
+	// Whether a candidate won depends on the clock, so the result here is made up.
+	var generation struct {
+		Version, Workload, Generation, Candidates any
+		Key                                       tuning.Key
+	}
+	if err := tuning.ReadYAML(os.DirFS(out), "decode-002.yaml", &generation); err != nil {
+		t.Fatal(err)
+	}
+	result := tuning.Result{Key: generation.Key, Settings: tuning.Settings{"queue_depth": 4}}
+	for _, want := range []struct {
+		tuning          string
+		depth, warnings int
+	}{{"saved", 4, 0}, {"default", 2, 1}} {
+		path, err := tuning.Save(result, cache)
+		if err != nil {
+			t.Fatal(err)
+		}
+		core, log := observer.New(zap.WarnLevel)
+		m, err := gpt.Open(t.Context(), fableDir, &gpt.Options{Device: "opencl", CacheDir: cache, Logger: zap.New(core)})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if info := m.Info(); info.Stages[0].Tuning != want.tuning || info.QueueDepth != want.depth || log.Len() != want.warnings {
+			t.Errorf("with %s: %+v and the log %v; want %+v", filepath.Base(path), info, log.All(), want)
+		}
+		m.Close()
+		result.Key.Driver = "older"
+	}
+}
