@@ -61,10 +61,7 @@ func (b *Backend) multiply(s step) {
 	l.step = s
 	l.serial++
 	l.blockRows = roundUp(divideUp(s.rows, divideUp(s.rows, blockRows)), b.kernels.TileRows())
-	l.depth = s.by.depth
-	if s.rows > b.kernels.TileRows() {
-		l.depth = roundUp(divideUp(s.by.depth, divideUp(s.by.depth, sliceDepth)), quant.Block)
-	}
+	l.depth = roundUp(divideUp(s.by.depth, divideUp(s.by.depth, sliceDepth)), quant.Block)
 	b.pool.run(l, divideUp(s.rows, l.blockRows)*s.by.strips)
 }
 

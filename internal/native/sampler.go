@@ -16,11 +16,11 @@ type chooser struct {
 }
 
 // choose samples the token for a position. It does not change logits, which
-// hold no NaN.
-func (c *chooser) choose(k *simd.Kernels, s *slot, logits []float32, position int) int32 {
+// hold no NaN, and which are all less than the model's own by offset.
+func (c *chooser) choose(k *simd.Kernels, s *slot, logits []float32, offset float32, position int) int32 {
 	sampler := &s.sampler
 	if sampler.Penalises() || len(sampler.Bias) > 0 || len(sampler.Allowed) > 0 {
-		logits = c.adjust(s, logits, position)
+		logits = c.adjust(s, logits, offset, position)
 	}
 	highest := k.Max(logits)
 	first := int32(k.Find(logits, highest))
@@ -39,7 +39,7 @@ func (c *chooser) choose(k *simd.Kernels, s *slot, logits []float32, position in
 
 // adjust returns a copy of the logits with penalties, bias and the list of
 // allowed tokens applied.
-func (c *chooser) adjust(s *slot, logits []float32, position int) []float32 {
+func (c *chooser) adjust(s *slot, logits []float32, offset float32, position int) []float32 {
 	sampler, adjusted := &s.sampler, c.adjusted[:len(logits)]
 	if len(sampler.Allowed) == 0 {
 		copy(adjusted, logits)
@@ -55,7 +55,7 @@ func (c *chooser) adjust(s *slot, logits []float32, position int) []float32 {
 		}
 	}
 	if sampler.Penalises() {
-		c.penalise(s, adjusted, s.tokens[:min(position, len(s.tokens))])
+		c.penalise(s, adjusted, offset, s.tokens[:min(position, len(s.tokens))])
 	}
 	for _, bias := range sampler.Bias {
 		if inPlay(adjusted, bias.Token) {
@@ -74,7 +74,7 @@ func inPlay(logits []float32, token int32) bool {
 // a token that is not allowed, or turn into NaN.
 func finite(logit float32) float32 { return min(max(logit, lowest), -lowest) }
 
-func (c *chooser) penalise(s *slot, logits []float32, history []int32) {
+func (c *chooser) penalise(s *slot, logits []float32, offset float32, history []int32) {
 	// A count's lowest bit says that the token occurs, and the rest how often it
 	// was sampled.
 	for position, token := range history {
@@ -89,7 +89,7 @@ func (c *chooser) penalise(s *slot, logits []float32, history []int32) {
 		if !inPlay(logits, token) || c.counts[token] == 0 {
 			continue
 		}
-		logit := logits[token]
+		logit := logits[token] + offset
 		if r := s.sampler.Repetition; r != 0 && logit > 0 {
 			logit /= r
 		} else if r != 0 {
@@ -98,7 +98,7 @@ func (c *chooser) penalise(s *slot, logits []float32, history []int32) {
 		if n := c.counts[token] >> 1; n > 0 {
 			logit = finite(logit) - (s.sampler.Presence + float32(n)*s.sampler.Frequency)
 		}
-		logits[token], c.counts[token] = finite(logit), 0
+		logits[token], c.counts[token] = finite(logit-offset), 0
 	}
 }
 

@@ -37,7 +37,7 @@ func (b *Backend) answer(c *backend.Cycle) {
 			pick := &c.Picks[next]
 			row := b.plan.moved[pick.Row]
 			if pick.Want == backend.WantHidden {
-				c.Results[next] = backend.Result{Hidden: b.lastHidden(int(row))}
+				c.Results[next] = backend.Result{Hidden: b.lastHidden(make([]float32, b.config.Width), row)}
 				continue
 			}
 			at := slices.Index(s.sources, row)
@@ -64,13 +64,23 @@ func (b *Backend) answer(c *backend.Cycle) {
 
 // logit applies the last norm and the head to some rows of the residual stream.
 func (b *Backend) logit(sources []int32, logits *rows) {
-	b.multiply(step{in: &b.residual, gather: sources, norm: &b.weights.lastNorm, by: b.weights.head, out: logits, rows: len(sources)})
+	b.multiply(step{in: &b.residual, gather: sources, norm: &b.weights.headNorm, by: b.weights.head, out: logits, rows: len(sources)})
 }
 
-func (b *Backend) lastHidden(row int) []float32 {
-	hidden, n := make([]float32, b.config.Width), &b.weights.lastNorm
-	b.kernels.Norm(hidden, b.residual.row(row), n.gain, n.bias, float32(b.config.Epsilon))
-	return hidden
+// lastHidden fills dst with a row's state after the last norm, and returns it.
+func (b *Backend) lastHidden(dst []float32, row int32) []float32 {
+	n := &b.weights.lastNorm
+	b.kernels.Norm(dst, b.residual.row(int(row)), n.gain, n.bias, float32(b.config.Epsilon))
+	return dst
+}
+
+// logitOffset returns what a standardised head leaves out of all of a row's logits.
+func (b *Backend) logitOffset(w *worker, row int32) (offset float32) {
+	hidden := b.lastHidden(w.normed.row(0), row)
+	for i, mean := range b.weights.head.columns.Mean {
+		offset += mean * hidden[i]
+	}
+	return offset
 }
 
 func (b *Backend) positionAfter(pick *backend.Pick) int {
@@ -96,7 +106,11 @@ func (s *selection) do(worker, task int) {
 	logProb := func(logit float32) float32 { return float32(float64(logit) - float64(highest) - logTotal) }
 
 	if pick.Want == backend.WantSample {
-		result.Token = chooser.choose(k, &b.slots[pick.Slot], logits[:b.sampled], b.positionAfter(pick))
+		slot, offset := &b.slots[pick.Slot], float32(0)
+		if slot.sampler.Repetition != 0 {
+			offset = b.logitOffset(b.workers[worker], s.sources[at.logits])
+		}
+		result.Token = chooser.choose(k, slot, logits[:b.sampled], offset, b.positionAfter(pick))
 	} else {
 		result.Rank = int32(rank(k, logits, int(pick.Target)))
 		result.Entropy = float32(logTotal - k.Moment(logits, highest)/total)

@@ -1,6 +1,10 @@
 package native
 
-import "github.com/gptpipe/gptpipe/internal/backend"
+import (
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
 
 // A slot is what the back end remembers of a sequence that samples.
 type slot struct {
@@ -12,11 +16,11 @@ type slot struct {
 const noToken = -1
 
 // start copies its arguments, which belong to a cycle that will be reused.
-func (s *slot) start(sampler *backend.Sampler, prompt []int32) {
+func (s *slot) start(sampler *backend.Sampler, prompt []int32, context int) {
 	bias, allowed := append(s.sampler.Bias[:0], sampler.Bias...), append(s.sampler.Allowed[:0], sampler.Allowed...)
 	s.sampler = *sampler
 	s.sampler.Bias, s.sampler.Allowed = bias, allowed
-	s.tokens, s.prompt = append(s.tokens[:0], prompt...), len(prompt)
+	s.tokens, s.prompt = append(slices.Grow(s.tokens[:0], context+1), prompt...), len(prompt)
 }
 
 func (s *slot) keep(position int, token int32) {
