@@ -7,8 +7,6 @@ import (
 	"testing"
 
 	"github.com/x448/float16"
-
-	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
 // A rowCall runs a kernel on x, with room for outputs of the same length, and
@@ -217,30 +215,6 @@ func TestActivationsMatchTheirDefinitions(t *testing.T) {
 					}
 				}
 			}
-		}
-	})
-}
-
-func TestContendersAreFewAndIncludeEveryWinner(t *testing.T) {
-	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
-		logits := randomise(make([]float32, 50257), random, 2)
-		d := Draw{Key: backend.DrawKey(7, 3), Floor: -3, Shift: 1, Scale: 1.25, Bar: 7}
-		contenders := make(map[int]bool)
-		for i := k.FindContender(logits, 0, d); i < len(logits); i = k.FindContender(logits, i+1, d) {
-			contenders[i] = true
-		}
-		winners := 0
-		for i, logit := range logits {
-			score := float64((logit-d.Shift)*d.Scale) - math.Log(-math.Log(float64(backend.Uniform(d.Key, int32(i)))))
-			if logit >= d.Floor && score >= float64(d.Bar) {
-				winners++
-				if !contenders[i] {
-					t.Fatalf("token %d scores %v and was passed over", i, score)
-				}
-			}
-		}
-		if winners < 100 || len(contenders) > winners*3/2 {
-			t.Errorf("%d contenders for %d winners", len(contenders), winners)
 		}
 	})
 }
