@@ -205,11 +205,18 @@ func (l layer) apply(rows [][]float64) [][]float64 {
 	return out
 }
 
-func dot(weights []float32, row []float64) (sum float64) {
-	for c, v := range row[:len(weights)] {
-		sum += float64(weights[c]) * v
+// dot keeps four sums, since one would wait on itself for most of a test's time.
+func dot(weights []float32, row []float64) float64 {
+	var a, b, c, d float64
+	i := 0
+	for ; i+4 <= len(weights); i += 4 {
+		w, v := weights[i:i+4:i+4], row[i:i+4:i+4]
+		a, b, c, d = a+float64(w[0])*v[0], b+float64(w[1])*v[1], c+float64(w[2])*v[2], d+float64(w[3])*v[3]
 	}
-	return sum
+	for ; i < len(weights); i++ {
+		a += float64(weights[i]) * row[i]
+	}
+	return a + b + c + d
 }
 
 // add adds y to x, which it returns.

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"sync"
 
 	"github.com/gptpipe/gptpipe/internal/reference"
 	"github.com/gptpipe/gptpipe/model"
@@ -70,8 +71,10 @@ func (s *sheet) follow(before *reference.State, token int32) *reference.State {
 }
 
 func (s *sheet) compute() {
-	s.model.Forward(s.pending)
-	s.pending = nil
+	if len(s.pending) > 0 {
+		s.model.Forward(s.pending)
+		s.pending = nil
+	}
 }
 
 // predict makes sure that the states have predictions.
@@ -83,11 +86,18 @@ func (s *sheet) predict(states []*reference.State) {
 			missing = append(missing, state)
 		}
 	}
-	for i, logits := range s.model.Logits(missing) {
-		p := s.predictions[missing[i]]
-		p.logits, p.total = logits, reference.LogSumExp(logits)
-		for _, logit := range logits {
-			p.entropy -= math.Exp(logit-p.total) * (logit - p.total)
-		}
+	if len(missing) == 0 {
+		return
 	}
+	var wg sync.WaitGroup
+	for i, logits := range s.model.Logits(missing) {
+		wg.Go(func() {
+			p := s.predictions[missing[i]]
+			p.logits, p.total = logits, reference.LogSumExp(logits)
+			for _, logit := range logits {
+				p.entropy -= math.Exp(logit-p.total) * (logit - p.total)
+			}
+		})
+	}
+	wg.Wait()
 }

@@ -12,7 +12,7 @@ func decodeCases() []testCase {
 		{"decode_through_host", decodeThroughHost},
 		{"decode_last_pick", func(r *rig) { r.generate(20, 1, r.prompt(1, backend.Sampler{})) }},
 		{"decode_in_flight", decodeInFlight},
-		{"decode_batches", func(r *rig) { decodeBatches(r, greedy) }},
+		{"decode_batches", func(r *rig) { decodeBatches(r, greedy, 2, 3, 4, 8, 9, 16, 17, 32, 33, 64, r.config.Slots) }},
 		{"decode_to_end_of_context", endOfContext},
 		{"forks", forks},
 		{"mixed_cycles", mixedCycles},
@@ -56,13 +56,13 @@ func decodeInFlight(r *rig) {
 }
 
 // decodeBatches decodes batches on both sides of every likely tile size, drawn
-// from sequences of different lengths.
-func decodeBatches(r *rig, sampler func(int) backend.Sampler) {
+// from sequences of different lengths. The Large tier takes only the given sizes.
+func decodeBatches(r *rig, sampler func(int) backend.Sampler, large ...int) {
 	sizes := []int{2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17, 24, 31, 32, 33, 40, r.config.Slots}
 	if r.tier == Large {
-		sizes = []int{2, 3, 4, 8, 9, 16, 17, 32, 33, 64, r.config.Slots}
+		sizes = large
 	}
-	all := r.prompts(r.config.Slots, 35, sampler)
+	all := r.prompts(slices.Max(sizes), 35, sampler)
 	for i, n := range sizes {
 		r.rng.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 		if r.tier != Large || i%2 == 0 {

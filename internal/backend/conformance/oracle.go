@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -117,9 +118,23 @@ func (o *oracle) judge(c *backend.Cycle) {
 		}
 	}
 	o.sheet.predict(predicted)
+	// A pick may mean sorting the vocabulary, so they are judged side by side.
+	var wg sync.WaitGroup
+	errs := make([]error, len(c.Picks))
+	spreads := make([]spread, len(c.Picks))
 	for i, pick := range c.Picks {
+		wg.Go(func() {
+			own := *o
+			own.errors = spread{}
+			errs[i] = own.judgePick(pick, &c.Results[i], rows[pick.Row])
+			spreads[i] = own.errors
+		})
+	}
+	wg.Wait()
+	for i, pick := range c.Picks {
+		o.errors.merge(spreads[i])
 		what := fmt.Sprintf("pick %d, %s", i, [...]string{"sample", "score", "hidden state"}[pick.Want])
-		note(what, pick.Row, o.judgePick(pick, &c.Results[i], rows[pick.Row]))
+		note(what, pick.Row, errs[i])
 	}
 	if len(faults) > 0 {
 		const shown = 6

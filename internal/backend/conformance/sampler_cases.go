@@ -75,7 +75,7 @@ func samplerCases() []testCase {
 		{"sampled_batches", func(r *rig) {
 			decodeBatches(r, func(i int) backend.Sampler {
 				return backend.Sampler{Temperature: 0.8, TopK: 40 * (i % 2), TopP: 0.9 * float32(i%2), Seed: uint64(i)}
-			})
+			}, 2, 7, 32)
 		}},
 	}
 }

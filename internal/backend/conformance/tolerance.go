@@ -62,6 +62,10 @@ func (s *spread) add(share float64) {
 	s.worst = max(s.worst, math.Abs(share))
 }
 
+func (s *spread) merge(other spread) {
+	*s = spread{s.count + other.count, s.squares + other.squares, max(s.worst, other.worst)}
+}
+
 func (s *spread) typical() float64 { return math.Sqrt(s.squares / float64(max(s.count, 1))) }
 
 func rootMeanSquare(values []float64) float64 {
