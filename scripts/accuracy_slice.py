@@ -26,7 +26,9 @@ def main() -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(MODELS[0]).transformer
     model.h = model.h[:BLOCKS]
     kept = set(tokens)
-    others = [token for token in range(256, model.config.vocab_size) if token not in kept]
+    others = [
+        token for token in range(256, model.config.vocab_size) if token not in kept
+    ]
     ids = sorted([*kept, *others[: VOCABULARY - len(kept)]])
     weights = model.state_dict()
     weights["wte.weight"] = weights["wte.weight"][ids]

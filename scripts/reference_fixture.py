@@ -43,7 +43,9 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         save_file(dict(model.named_parameters()), folder / "model.safetensors")
 
-        output = model.double().eval()(torch.tensor([TOKENS]), output_hidden_states=True)
+        output = model.double().eval()(
+            torch.tensor([TOKENS]), output_hidden_states=True
+        )
         answers = {
             "tokens": TOKENS,
             "second_block_input": output.hidden_states[1][0].tolist(),
