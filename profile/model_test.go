@@ -60,6 +60,7 @@ func TestEveryBackEndReportsEveryCoilAndTheSameTokens(t *testing.T) {
 		"cpu":        {Device: "cpu"},
 		"cpu queued": {Device: "cpu", QueueDepth: 4},
 		"stages":     {Device: "cpu", Stages: 2},
+		"opencl":     {Device: "opencl"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			if options.Device == "opencl" {
