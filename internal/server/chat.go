@@ -133,11 +133,11 @@ type chatWriter struct {
 
 // content drops the space that follows the speaker in a transcript.
 func (w chatWriter) content(p piece) *string {
-	if w.spoken[p.choice] {
-		return &p.text
+	text := validText(p.text)
+	if !w.spoken[p.choice] {
+		w.spoken[p.choice], text = text != "", strings.TrimPrefix(text, " ")
 	}
-	w.spoken[p.choice] = p.text != ""
-	return new(strings.TrimPrefix(p.text, " "))
+	return &text
 }
 
 func (w chatWriter) whole(p piece) any {

@@ -17,7 +17,7 @@ func (s *Server) completions(c *call) error {
 		return err
 	}
 	choice := func(p piece) any {
-		choice := textChoice{Index: p.choice, Text: p.text, Finish: orNull(p.finish)}
+		choice := textChoice{Index: p.choice, Text: validText(p.text), Finish: orNull(p.finish)}
 		if j.logProbs {
 			choice.LogProbs = c.model.textLogProbs(p.tokens)
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"math"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/sync/errgroup"
 
@@ -189,17 +188,4 @@ func (g *generation) opening(scores []gpt.TokenScore, characters *characterCount
 	}
 	characters.add(p.text[counted:])
 	return p
-}
-
-// A characterCount follows a text whose parts may end inside a character.
-type characterCount struct {
-	whole   int
-	pending string
-}
-
-func (c *characterCount) add(part string) {
-	for c.pending += part; utf8.FullRuneInString(c.pending); c.whole++ {
-		_, size := utf8.DecodeRuneInString(c.pending)
-		c.pending = c.pending[size:]
-	}
 }

@@ -1,5 +1,7 @@
 package server
 
+import "bytes"
+
 // maxSequences bounds prompts × n in one request.
 const maxSequences = 2048
 
@@ -25,17 +27,23 @@ func (m *servedModel) readPrompts(v value, special bool) []prompt {
 		case entry.is('"'):
 			prompts = append(prompts, m.textPrompt(entry, entry.text(), special))
 		case entry.is('['):
-			ids := entry.ids(m.info.Model.Vocab)
-			if len(ids) == 0 {
-				entry.reject("is an empty list")
-			}
-			m.checkLength(entry, len(ids))
-			prompts = append(prompts, prompt{ids: ids, tokens: len(ids)})
+			prompts = append(prompts, m.idPrompt(entry))
 		default:
 			entry.reject("must be a string or a list of token ids")
 		}
 	}
 	return prompts
+}
+
+func (m *servedModel) idPrompt(v value) prompt {
+	if v.listStarts(']') {
+		v.reject("is an empty list")
+	}
+	if m.checkLength(v, bytes.Count(v.raw, []byte(","))+1); v.err() != nil {
+		return prompt{}
+	}
+	ids := v.ids(m.info.Model.Vocab)
+	return prompt{ids: ids, tokens: len(ids)}
 }
 
 // textPrompt counts a text's tokens, so that a batch is refused before any of it

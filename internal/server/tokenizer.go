@@ -33,7 +33,7 @@ func detokenize(c *call) error {
 	if err != nil {
 		return err
 	}
-	return c.reply(map[string]any{"prompt": text})
+	return c.reply(map[string]any{"prompt": validText(text)})
 }
 
 func tokenizerInfo(c *call) error {
