@@ -12,6 +12,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/reference"
+	"github.com/gptpipe/gptpipe/internal/testenv"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -77,6 +78,17 @@ func (f form) compare(t *testing.T, logProbs []float64, tolerance float64) {
 func TestFormsOnCPU(t *testing.T) {
 	for _, f := range forms(t) {
 		t.Run(f.Name, func(t *testing.T) { f.run(t, "cpu", t.TempDir()) })
+	}
+}
+
+func TestFormsOnOpenCL(t *testing.T) {
+	testenv.OpenCL(t)
+	cache := t.TempDir()
+	for _, f := range forms(t) {
+		// Each shape costs a build of the kernels, and no device sees a file's format.
+		if *formsFlag != "" || f.Name == "gguf-extended" || f.Name == "odd-sizes" {
+			t.Run(f.Name, func(t *testing.T) { f.run(t, "opencl", cache) })
+		}
 	}
 }
 

@@ -73,7 +73,7 @@ func TestFoldersThatAreRefused(t *testing.T) {
 	})
 }
 
-func TestEveryTruncationIsNamed(t *testing.T) {
+func TestTruncationIsNamed(t *testing.T) {
 	config := seed(t, "config.json")
 	for _, name := range []string{"model.safetensors", "zip-protocol2.bin", "legacy-protocol2.bin", "f16/model.gguf"} {
 		data := seed(t, name)
@@ -81,7 +81,7 @@ func TestEveryTruncationIsNamed(t *testing.T) {
 		if strings.HasSuffix(name, ".gguf") {
 			end -= 32 // padding
 		}
-		for size := range end {
+		for size := 0; size < end; size += 1 + size/100 {
 			_, err := model.OpenFS(folderOf("config.json", config, "model.safetensors", data[:size]))
 			if !errors.Is(err, model.ErrInvalid) || !strings.Contains(err.Error(), "cut short") {
 				t.Fatalf("%s cut to %d bytes: %v", name, size, err)

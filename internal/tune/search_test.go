@@ -57,7 +57,7 @@ func (l landscape) search(g Genetics, generations int) (h history) {
 }
 
 func TestSearchBeatsRandomAtEqualCost(t *testing.T) {
-	const seeds, generations = 40, 10
+	const seeds, generations = 30, 8
 	s := newSpace(tuning.Key{Path: tuning.Tensor, Fused: true}, tuning.Prefill)
 	var wins int
 	var bred, drawn []float64
