@@ -18,6 +18,7 @@ import (
 var (
 	benchDevices = flag.String("devices", "cpu,cpu", "the stages that BenchmarkStages compares with the first of them alone")
 	benchTokens  = flag.Int("tokens", 1024, "length of the text that BenchmarkStages scores")
+	benchDepth   = flag.Int("queue-depth", 0, "micro-batches in flight in BenchmarkStages")
 	benchTraces  = flag.String("traces", "", "a folder for BenchmarkStages to write traces to")
 )
 
@@ -29,7 +30,7 @@ func BenchmarkStages(b *testing.B) {
 	first, _, _ := strings.Cut(*benchDevices, ",")
 	var pipes []*Pipe
 	for _, devices := range []string{first, *benchDevices} {
-		p, err := Open(checkpoint, Config{Device: devices, Threads: 1, MaxRunning: 32, NoPrefixReuse: true})
+		p, err := Open(checkpoint, Config{Device: devices, Threads: 1, QueueDepth: *benchDepth, MaxRunning: 32, NoPrefixReuse: true})
 		if err != nil {
 			b.Fatal(err)
 		}
