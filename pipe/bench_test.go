@@ -22,11 +22,37 @@ var (
 	benchTraces  = flag.String("traces", "", "a folder for BenchmarkStages to write traces to")
 )
 
+func gpt2Shaped(b *testing.B) *model.Checkpoint {
+	return randomModel(b, model.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072})
+}
+
+// BenchmarkRepeatedPrefix times the first token of two prompts that share 900
+// tokens and then differ in 8.
+func BenchmarkRepeatedPrefix(b *testing.B) {
+	p, err := Open(gpt2Shaped(b), Config{Device: cpuID})
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer p.Close()
+	var millis [2][]float64
+	for variant := 0; b.Loop(); variant++ {
+		for turn := range millis {
+			job := generation(variant, 900, 1)
+			job.Prompt = append(job.Prompt, prompt(turn, 8)...)
+			millis[turn] = append(millis[turn], 1000/tokenRate(b, p, []Job{job}))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(median(millis[0]), "first-ms")
+	b.ReportMetric(median(millis[1]), "again-ms")
+	b.ReportMetric(median(millis[0])/median(millis[1]), "speed-up")
+}
+
 // BenchmarkStages gives the same work to one device and to stages, by turns, and
 // reports the median rates. Each "cpu" has one thread; POCL_DEVICES="basic basic"
 // gives two OpenCL devices of one core.
 func BenchmarkStages(b *testing.B) {
-	checkpoint := randomModel(b, model.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072})
+	checkpoint := gpt2Shaped(b)
 	first, _, _ := strings.Cut(*benchDevices, ",")
 	var pipes []*Pipe
 	for _, devices := range []string{first, *benchDevices} {
