@@ -140,7 +140,8 @@ func (l *loader) divide(devices []Device, on []int, config Config) ([]stages.Sha
 // fast, so that their split is the same at every Open.
 func (l *loader) measure(p stages.Placement, devices []Device, config Config) error {
 	alike := func(a, b Device) bool { return a.Name == b.Name && a.Driver == b.Driver }
-	if len(p.On) == p.Model.Blocks || !slices.ContainsFunc(devices, func(d Device) bool { return !alike(d, devices[0]) }) {
+	mixed := slices.ContainsFunc(devices, func(d Device) bool { return !alike(d, devices[0]) })
+	if !mixed || len(p.On) == p.Model.Blocks { // with a block for each stage there is no choice
 		return nil
 	}
 	for i, device := range devices {

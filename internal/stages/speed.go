@@ -14,10 +14,10 @@ const (
 )
 
 // Speed returns how many rows a second a device takes through one block of a
-// model that has at least two. It opens the back end for that block and closes it.
+// model that has at least three. It opens a back end for that block and closes it.
 func Speed(m model.Config, config backend.Config, open func(backend.Config) (backend.Backend, error)) (speed float64, err error) {
-	// If there is a middle block, neither the embedding nor the head is loaded.
-	config.FirstBlock, config.Blocks, config.KVBytes = min(1, m.Blocks-2), 1, 1
+	// A middle block needs neither the embedding nor the head.
+	config.FirstBlock, config.Blocks, config.KVBytes = 1, 1, 1
 	b, err := open(config)
 	if err != nil {
 		return 0, err
@@ -29,12 +29,9 @@ func Speed(m model.Config, config backend.Config, open func(backend.Config) (bac
 	for page := range backend.PagesFor(rows) {
 		run.Pages = append(run.Pages, int32(page))
 	}
-	c := backend.Cycle{Runs: []backend.Run{run}, Output: make([]float32, rows*m.Width)}
-	if config.FirstBlock > 0 {
-		c.Input = make([]float32, rows*m.Width)
-		for i := range c.Input {
-			c.Input[i] = float32(i%7 - 3)
-		}
+	c := backend.Cycle{Runs: []backend.Run{run}, Input: make([]float32, rows*m.Width), Output: make([]float32, rows*m.Width)}
+	for i := range c.Input {
+		c.Input[i] = float32(i%7 - 3)
 	}
 	for range probeRuns {
 		began := time.Now()
