@@ -52,7 +52,7 @@ func (a *attention) score(w *worker, queries []float32, rows int, leaves []byte,
 		// sequence's pages are in order. After the last keys come values.
 		p.Next = c.keyBytes
 		if next := first + simd.Panels; next < len(pages) {
-			p.Next = int(pages[next]-pages[first]) * c.leafBytes
+			p.Next = int(pages[next]-pages[first]) * c.pageStride
 		}
 		p.Dst = w.scores.from(0, first*backend.PageSize)
 		a.b.kernels.Multiply(p)
@@ -74,7 +74,7 @@ func (a *attention) soften(w *worker, rows, positions int) {
 
 func (a *attention) mix(w *worker, rows int, leaves []byte, pages []int32, positions int) {
 	c, m := &a.b.cache, &w.mixture
-	m.Format, m.PageBytes, m.Pages, m.Positions = c.format, c.leafBytes, pages, positions
+	m.Format, m.PageBytes, m.Pages, m.Positions = c.format, c.pageStride, pages, positions
 	m.Rows, m.X, m.XStride, m.Scales, m.DstStride = rows, w.scores.values, w.scores.stride, w.reciprocals, w.mixed.stride
 	for from := 0; from < w.mixed.width; from += simd.MixWidth {
 		m.Values, m.Dst = leaves[c.keyBytes+from/simd.Lanes*c.valuePanelBytes:], w.mixed.from(0, from)

@@ -11,8 +11,8 @@ import (
 // A page's positions are the lanes of a panel.
 const _ = uint(backend.PageSize-simd.PagePositions) + uint(simd.PagePositions-backend.PageSize)
 
-// A cache holds the KV pages, as [block][head][page]leaf, so that one head's
-// history is close together. A leaf is one head's part of a page, laid out as
+// A cache holds the KV pages, as [page][block][head]leaf, so that the pages in
+// use can lie in a few of the system's huge ones. A leaf is one head's part of a page, laid out as
 // the panels that attention multiplies by:
 //
 //	keys    [head size][position]
@@ -26,6 +26,7 @@ type cache struct {
 	keyBytes        int
 	valuePanelBytes int
 	leafBytes       int
+	pageStride      int
 }
 
 func newCache(m model.Config, config backend.Config) cache {
@@ -38,7 +39,9 @@ func newCache(m model.Config, config backend.Config) cache {
 	c.keyBytes = c.format.PanelBytes(c.keyDepth)
 	c.valuePanelBytes = c.format.PanelBytes(backend.PageSize)
 	c.leafBytes = c.keyBytes + divideUp(m.HeadSize(), simd.MixWidth)*simd.MixPanels*c.valuePanelBytes
-	c.pages = config.Pages(m, c.pageBytes(), spareBytes())
+	// An odd number of leaves spreads one head's over the cache's sets.
+	c.pageStride = (c.blocks*c.heads | 1) * c.leafBytes
+	c.pages = config.Pages(m, int64(c.pageStride), spareBytes())
 	return c
 }
 
@@ -52,25 +55,17 @@ func spareBytes() int64 {
 	return min(unknown, math.MaxInt/4)
 }
 
-func (c *cache) pageBytes() int64 { return int64(c.blocks) * int64(c.heads) * int64(c.leafBytes) }
-
-// leaves returns one head's leaves. Blocks count from the back end's first.
+// leaves returns the memory from one head's leaf of page 0 on. Blocks count from the back end's first.
 func (c *cache) leaves(block, head int) []byte {
-	size := c.pages * c.leafBytes
-	return c.memory[(block*c.heads+head)*size:][:size]
+	return c.memory[(block*c.heads+head)*c.leafBytes:]
 }
 
 func (c *cache) leaf(leaves []byte, page int32) []byte {
-	return leaves[int(page)*c.leafBytes:][:c.leafBytes]
+	return leaves[int(page)*c.pageStride:][:c.leafBytes]
 }
 
 func (c *cache) copyPage(from, to int32) {
-	for block := range c.blocks {
-		for head := range c.heads {
-			leaves := c.leaves(block, head)
-			copy(c.leaf(leaves, to), c.leaf(leaves, from))
-		}
-	}
+	copy(c.memory[int(to)*c.pageStride:], c.memory[int(from)*c.pageStride:][:c.pageStride])
 }
 
 // store moves the keys and values among a strip of the QKV product's outputs to

@@ -20,14 +20,18 @@ func kernelsOf(t testing.TB, isa simd.ISA) *simd.Kernels {
 }
 
 // Each instruction set gets another number of threads, whatever the machine has.
+// With -short the suite is small enough for an emulator or the race detector.
 func TestConformance(t *testing.T) {
-	answers := new(conformance.Answers)
+	options := conformance.Options{Answers: new(conformance.Answers)}
+	if testing.Short() {
+		options.Tier = conformance.Tiny
+	}
 	for i, isa := range simd.Available() {
 		threads := []int{2, 3, 1, 5, 16}[i]
 		t.Run(fmt.Sprintf("%v,%d_threads", isa, threads), func(t *testing.T) {
 			conformance.Run(t, func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
 				return open(c, config, kernelsOf(t, isa), threads)
-			}, conformance.Options{Answers: answers})
+			}, options)
 		})
 	}
 }

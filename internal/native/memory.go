@@ -15,12 +15,13 @@ import (
 // again before each collection.
 type memory struct{ mappings [][]byte }
 
-// density says how much of a mapping will be used.
+// density says how a mapping will be used. Either way the system backs it only
+// as it is touched.
 type density bool
 
 const (
-	dense  density = true  // all of it, so huge pages are best
-	sparse density = false // some, and only that should count against the process
+	dense  density = true  // in long stretches, so huge pages are best
+	sparse density = false // here and there, so huge pages would waste memory
 )
 
 // carve calls layout twice: to learn the size, and then to cut up zeroed memory.

@@ -120,14 +120,17 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 func (b *Backend) allocate(config backend.Config) error {
 	m := b.config
 	b.cache = newCache(m, config)
-	b.info.Pages, b.info.PageBytes = b.cache.pages, b.cache.pageBytes()
+	b.info.Pages, b.info.PageBytes = b.cache.pages, int64(b.cache.pageStride)
 	b.workers = make([]*worker, b.pool.size())
 	for i := range b.workers {
 		b.workers[i] = new(worker)
 	}
 	b.embedding.b, b.linear.b, b.attention.b, b.selection.b = b, b, b, b
+	err := b.memory.carve(dense, func(a *arena) { b.cache.memory = a.bytes(int64(b.cache.pages) * b.info.PageBytes) })
+	if err != nil {
+		return err
+	}
 	return b.memory.carve(sparse, func(a *arena) {
-		b.cache.memory = a.bytes(int64(b.cache.pages) * b.cache.pageBytes())
 		b.residual = newRows(a, b.info.Rows, m.Width)
 		b.qkv = newRows(a, b.info.Rows, 3*m.Width+simd.Lanes) // a query may be read a little past its end
 		b.attended = newRows(a, b.info.Rows, m.Width)

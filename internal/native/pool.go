@@ -41,7 +41,7 @@ type share struct {
 }
 
 // spinTime is how long a worker looks for work before it sleeps.
-const spinTime = 200 * time.Microsecond
+const spinTime = 100 * time.Microsecond
 
 func newPool(size int) *pool {
 	p := &pool{shares: make([]share, size)}

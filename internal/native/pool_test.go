@@ -78,7 +78,11 @@ func TestAStalledWorkersOtherTasksAreTakenOver(t *testing.T) {
 		restDone := make(chan struct{})
 		p.run(jobFunc(func(_, task int) {
 			if task == stalled {
-				<-restDone
+				select {
+				case <-restDone:
+				case <-time.After(time.Minute):
+					t.Errorf("tasks are left behind task %d", stalled)
+				}
 			} else if done.Add(1) == tasks-1 {
 				close(restDone)
 			}

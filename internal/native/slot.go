@@ -17,9 +17,8 @@ const noToken = -1
 
 // start copies its arguments, which belong to a cycle that will be reused.
 func (s *slot) start(sampler *backend.Sampler, prompt []int32, context int) {
-	bias, allowed := append(s.sampler.Bias[:0], sampler.Bias...), append(s.sampler.Allowed[:0], sampler.Allowed...)
 	s.sampler = *sampler
-	s.sampler.Bias, s.sampler.Allowed = bias, allowed
+	s.sampler.Bias, s.sampler.Allowed = slices.Clone(sampler.Bias), slices.Clone(sampler.Allowed)
 	s.tokens, s.prompt = append(slices.Grow(s.tokens[:0], context+1), prompt...), len(prompt)
 }
 

@@ -50,11 +50,11 @@ func systemMemory() int64 {
 }
 
 func mapMemory(size int, use density) ([]byte, error) {
-	flags, advice := unix.MAP_PRIVATE|unix.MAP_ANON, unix.MADV_HUGEPAGE
+	advice := unix.MADV_HUGEPAGE
 	if use == sparse {
-		flags, advice = flags|unix.MAP_NORESERVE, unix.MADV_NOHUGEPAGE
+		advice = unix.MADV_NOHUGEPAGE
 	}
-	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, flags)
+	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err == nil {
 		_ = unix.Madvise(memory, advice) // a kernel without huge pages refuses, which is harmless
 	}

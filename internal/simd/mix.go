@@ -52,14 +52,14 @@ func (k *Kernels) Mix(m *Mixture) {
 	k.mix[m.Format][m.Rows-1](t)
 }
 
-func mixGo(t *mixTile, f Format, rows int) {
+func mixGo(t *mixTile, h *halfTable, f Format, rows int) {
 	var buffer [PagePositions][Lanes]float32
 	for panel := range MixPanels {
 		var sums [goTileRows][Lanes]float32
 		for from := 0; from < t.positions; from += PagePositions {
 			page := int(*at[int32](t.pages, 4*(from/PagePositions)))
 			values := unsafe.Add(t.values, page*t.pageBytes+panel*f.PanelBytes(PagePositions))
-			wide := widen(f, buffer[:], values, 0, min(PagePositions, t.positions-from))
+			wide := h.widen(f, buffer[:], values, 0, min(PagePositions, t.positions-from))
 			for row := range rows {
 				addProducts(&sums[row], unsafe.Slice(at[float32](t.x, row*t.xStride), t.positions)[from:], wide)
 			}

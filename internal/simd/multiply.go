@@ -115,15 +115,19 @@ func (t *tile) start(row, panel int) *[Lanes]float32 {
 	return dst
 }
 
+// A halfTable holds the value of every IEEE half, for want of an instruction.
+type halfTable [1 << 16]float32
+
 // widen returns n inputs' weights of a float panel, from the given input on, as
 // float32. It uses buffer if they are not that already.
-func widen(f Format, buffer [][Lanes]float32, panel unsafe.Pointer, from, n int) [][Lanes]float32 {
+func (h *halfTable) widen(f Format, buffer [][Lanes]float32, panel unsafe.Pointer, from, n int) [][Lanes]float32 {
 	if f == F32 {
 		return unsafe.Slice((*[Lanes]float32)(panel), from+n)[from:]
 	}
 	for i, halves := range unsafe.Slice((*[Lanes]uint16)(panel), from+n)[from:] {
-		for lane, half := range &halves {
-			buffer[i][lane] = FromF16(half)
+		wide := &buffer[i]
+		for lane := 0; lane < Lanes; lane += 4 {
+			wide[lane], wide[lane+1], wide[lane+2], wide[lane+3] = h[halves[lane]], h[halves[lane+1]], h[halves[lane+2]], h[halves[lane+3]]
 		}
 	}
 	return buffer[:n]
@@ -143,7 +147,7 @@ func addProducts(sums *[Lanes]float32, x []float32, weights [][Lanes]float32) {
 	}
 }
 
-func multiplyFloatGo(t *tile, f Format, rows int) {
+func multiplyFloatGo(t *tile, h *halfTable, f Format, rows int) {
 	var (
 		buffer [64][Lanes]float32
 		sums   [goTileRows]*[Lanes]float32
@@ -154,7 +158,7 @@ func multiplyFloatGo(t *tile, f Format, rows int) {
 			sums[row] = t.start(row, panel)
 		}
 		for from := 0; from < depth; from += len(buffer) {
-			wide := widen(f, buffer[:], weights, from, min(len(buffer), depth-from))
+			wide := h.widen(f, buffer[:], weights, from, min(len(buffer), depth-from))
 			for row := range rows {
 				addProducts(sums[row], unsafe.Slice((*float32)(unsafe.Add(t.x, row*t.xStride)), depth)[from:], wide)
 			}

@@ -80,6 +80,7 @@ func TestPanelsGiveBackTheirWeights(t *testing.T) {
 
 func TestMultiplyMatchesItsTwinAndPlainSums(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
+		twins := twins()
 		for f := range formats {
 			for rows := 1; rows <= 3*k.TileRows()+1; rows++ {
 				for i, inputs := range []int{1, 4, 5, 17, 63, 64, 65, 200} {
@@ -87,7 +88,7 @@ func TestMultiplyMatchesItsTwinAndPlainSums(t *testing.T) {
 					p.Accumulate = (rows+i)%2 == 0
 					want, twin := plainProduct(p, weights), *p
 					twin.Dst = slices.Clone(p.Dst)
-					twins().Multiply(&twin)
+					twins.Multiply(&twin)
 					if k.Multiply(p); !allNear(p.Dst, want, 3e-6) || !allNear(p.Dst, twin.Dst, 3e-6) {
 						t.Fatalf("%s, %d rows of %d:\n got %v\ntwin %v\nwant %v", formatNames[f], rows, inputs, p.Dst, twin.Dst, want)
 					}

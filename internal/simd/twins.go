@@ -10,10 +10,14 @@ func tableGo() table {
 		sigmoidGate: sigmoidGateGo, erfGate: erfGateGo, relu: reluGo,
 		read: readGo,
 	}
+	halves := new(halfTable)
+	for half := range halves {
+		halves[half] = FromF16(uint16(half))
+	}
 	for rows := 1; rows <= goTileRows; rows++ {
 		for _, f := range []Format{F32, F16} {
-			t.multiply[f] = append(t.multiply[f], func(t *tile) { multiplyFloatGo(t, f, rows) })
-			t.mix[f] = append(t.mix[f], func(t *mixTile) { mixGo(t, f, rows) })
+			t.multiply[f] = append(t.multiply[f], func(t *tile) { multiplyFloatGo(t, halves, f, rows) })
+			t.mix[f] = append(t.mix[f], func(t *mixTile) { mixGo(t, halves, f, rows) })
 		}
 		t.multiply[Int8] = append(t.multiply[Int8], func(t *tile) { multiplyInt8Go(t, rows) })
 	}
