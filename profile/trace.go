@@ -13,7 +13,7 @@ import (
 // traceVersion rises when tracks or their names change meaning.
 const traceVersion = 1
 
-// WriteTrace writes Chrome trace JSON, which Perfetto and chrome://tracing open.
+// WriteTrace writes Chrome trace JSON, which Perfetto opens.
 // It has tracks for requests, the host's cycles and each stage's kernels, arrows
 // from where work was queued to where it ran, and counters for the load and the
 // telemetry.

@@ -43,25 +43,34 @@ type cost struct{ bytes, flops float64 }
 func (c *Config) costs(l load) [phaseCount]cost {
 	m := c.Model
 	width, inner, vocab := float64(m.Width), float64(m.Inner), float64(m.Vocab)
-	weight := weightBytes(c.Weights)
+	weight, embedding, head := weightBytes(c.Weights), c.tableBytes(0), c.tableBytes(len(c.Stages)-1)
 	position := float64(c.PageBytes) / backend.PageSize / float64(m.Blocks) // one block's key and value
-	product := func(rows, in, out float64) cost {
+	product := func(rows, in, out, weight float64) cost {
 		return cost{in*out*weight + rows*(in+out)*activationBytes, 2 * rows * in * out}
 	}
 
 	costs := [phaseCount]cost{
-		backend.Embed:      {bytes: l.rows * width * (2*weight + activationBytes)},
-		backend.QKV:        product(l.rows, width, 3*width),
+		backend.Embed:      {bytes: l.rows * width * (2*embedding + activationBytes)},
+		backend.QKV:        product(l.rows, width, 3*width, weight),
 		backend.Attention:  {l.positions*position + 2*l.rows*width*activationBytes, 4 * l.pairs * width},
-		backend.Projection: product(l.rows, width, width),
-		backend.Up:         product(l.rows, width, inner),
-		backend.Down:       product(l.rows, inner, width),
+		backend.Projection: product(l.rows, width, width, weight),
+		backend.Up:         product(l.rows, width, inner, weight),
+		backend.Down:       product(l.rows, inner, width, weight),
 		backend.Select:     {bytes: l.logits * vocab * activationBytes},
 	}
 	if l.logits > 0 {
-		costs[backend.Logit] = product(l.logits, width, vocab)
+		costs[backend.Logit] = product(l.logits, width, vocab, head)
 	}
 	return costs
+}
+
+// tableBytes returns the size of a value of the embedding or the head on a stage.
+// OpenCL devices keep those at f16 beside int8 blocks.
+func (c *Config) tableBytes(stage int) float64 {
+	if c.Weights == model.Int8 && c.Stages[stage].Device != Host {
+		return weightBytes(model.F16)
+	}
+	return weightBytes(c.Weights)
 }
 
 func weightBytes(p model.Precision) float64 {

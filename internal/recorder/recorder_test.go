@@ -119,13 +119,23 @@ func TestTimeIsSplitIntoPhasesAndGapsWithPausesLeftOut(t *testing.T) {
 // table and 121,344 biases and gains are multiplied once for each token.
 func TestADecodeCycleCostsWhatTheModelWeighs(t *testing.T) {
 	const weights = 124_439_808 - 786_432 - 121_344
-	for precision, size := range map[model.Precision]float64{model.F32: 4, model.F16: 2, model.Int8: 1.03} {
+	const head = 50257 * 768
+	for _, c := range []struct {
+		device    string
+		precision model.Precision
+		bytes     float64
+	}{
+		{"cpu", model.F32, 4 * weights},
+		{"cpu", model.F16, 2 * weights},
+		{"cpu", model.Int8, 1.03 * weights},
+		{"opencl:0", model.Int8, 1.03*(weights-head) + 2*head},
+	} {
 		r := gpt2(100)
-		r.decode.config.Weights = precision
+		r.decode.config.Weights, r.config.Stages[0].Device = c.precision, c.device
 		newScript(r, 0, 1).model(0, constant).retire(0, 62*us)
 		wall := r.Finish(time.Now()).Decode.Wall
-		if math.Abs(wall.Bytes/(weights*size)-1) > 0.01 || wall.FLOPs != 2*weights+12*4*768 {
-			t.Errorf("%v: %.0f bytes and %.0f FLOPs for %d weights", precision, wall.Bytes, wall.FLOPs, weights)
+		if math.Abs(wall.Bytes/c.bytes-1) > 0.01 || wall.FLOPs != 2*weights+12*4*768 {
+			t.Errorf("%+v: %.0f bytes and %.0f FLOPs for %d weights", c, wall.Bytes, wall.FLOPs, weights)
 		}
 	}
 }

@@ -1,6 +1,5 @@
-// Package trace writes the Trace Event format, the JSON that Perfetto and
-// chrome://tracing open. Events go out as they come, so a trace of any length
-// takes no memory.
+// Package trace writes the Trace Event format, Chrome's JSON, which Perfetto
+// opens. Events go out as they come, so a trace of any length takes no memory.
 package trace
 
 import (
