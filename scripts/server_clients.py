@@ -45,7 +45,7 @@ def check_chat(client: openai.OpenAI) -> None:
     settings |= {"seed": 1, "logprobs": True, "top_logprobs": 2}
     whole = client.chat.completions.create(**settings).choices[0]
     with client.chat.completions.stream(**settings) as stream:
-        streamed = stream.get_final_completion().choices[0]
+        streamed = stream.until_done().current_completion_snapshot.choices[0]
     assert whole.message.content and streamed.message.content == whole.message.content
     assert streamed.logprobs and streamed.logprobs.content
     tokens = [[token.bytes for token in c.logprobs.content] for c in (whole, streamed)]

@@ -144,14 +144,13 @@ func (w chatWriter) whole(p piece) any {
 	return chatChoice{Index: p.choice, Message: &chatMessage{"assistant", w.content(p)}, LogProbs: w.scores(p), Finish: &p.finish}
 }
 
-// chunks gives the finish an event of its own, from which clients tell that the
-// content is complete.
-func (w chatWriter) chunks(p piece) []any {
-	delta := &chatMessage{Content: w.content(p)}
+// chunks gives the role and the finish events of their own, as OpenAI does. Its
+// Go client tells from the last that the content is complete.
+func (w chatWriter) chunks(p piece) (choices []any) {
 	if p.first {
-		delta.Role = "assistant"
+		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{"assistant", new("")}})
 	}
-	choices := []any{chatChoice{Index: p.choice, Delta: delta, LogProbs: w.scores(p)}}
+	choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{Content: w.content(p)}, LogProbs: w.scores(p)})
 	if p.finish != "" {
 		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{}, Finish: orNull(p.finish)})
 	}
