@@ -8,9 +8,9 @@ import (
 	"testing"
 )
 
-// A soak starts this program again, which here is the test binary.
+// soak and tune start this program again, which here is the test binary.
 func TestMain(m *testing.M) {
-	if slices.Contains(os.Args, "--child") {
+	if slices.Contains(os.Args, "--child") || slices.Contains(os.Args, candidateCommand) {
 		main()
 	}
 	os.Exit(m.Run())

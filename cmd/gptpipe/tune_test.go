@@ -14,14 +14,6 @@ import (
 	"github.com/gptpipe/gptpipe/internal/tuning"
 )
 
-// The tuner starts this binary again for each candidate.
-func TestMain(m *testing.M) {
-	if len(os.Args) > 2 && os.Args[2] == candidateCommand {
-		main()
-	}
-	os.Exit(m.Run())
-}
-
 func TestTuneRefusals(t *testing.T) {
 	for args, says := range map[string]string{
 		"--only score":       "decode, batch or prefill",
