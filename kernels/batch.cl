@@ -45,12 +45,21 @@ INLINE void multiply_ring(float4 sums[STRIP], const Chunk ring[RING], const Prod
       continue;
     if (tile == 0) {
       global const Operand *inputs = p->inputs + min(chunk, depth / CHUNK - 1) * CHUNK;
-      upper = global_inputs(inputs + min(row + LANE / 4, p->rows - 1) * depth, precision);
-      lower = global_inputs(inputs + min(row + LANE / 4 + 8, p->rows - 1) * depth, precision);
+      upper = load_inputs(inputs + min(row + LANE / 4, p->rows - 1) * depth, precision);
+      lower = load_inputs(inputs + min(row + LANE / 4 + 8, p->rows - 1) * depth, precision);
     }
     if (chunk < depth / CHUNK && tile < tiles_from(phase, column))
       sums[tile] = multiply_chunk(sums[tile], upper, lower, ring[i], precision);
   }
+}
+
+// Asks for the weights of one of a product's tasks, unless a task for other rows does.
+INLINE void prefetch_task(const Product *p, int phase, int rows, int task) {
+  const int bands = max(CEIL(rows, 16), 1), column = task / bands * strip_of(phase) * 8;
+#ifndef NOPF
+  if (task % bands == 0)
+    prefetch_bytes(column_weights(p, phase, column), tiles_from(phase, column) * 8 * pitch_of(phase));
+#endif
 }
 
 // Waits for the previous phase, then computes a product.
@@ -71,6 +80,8 @@ INLINE void product(const Product *p, int phase, Grid *grid, local Shared *share
     const int own_row = row + ITEM % 16, own_column = column + ITEM / 16 * 8;
     const bool finishes = own_row < p->rows && ITEM / 16 < tiles_from(phase, column);
     float8 octet = finishes ? begin8(p, phase, own_row, own_column) : 0;
+
+    prefetch_task(p, phase, p->rows, task + 2 * GROUPS);
 
     float4 sums[STRIP];
     UNROLL for (int tile = 0; tile < STRIP; tile++) sums[tile] = 0;
@@ -139,28 +150,38 @@ KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Ca
   for (int row = UNIT; row < rows; row += GROUPS)
     embed_row(plan, row, history, master + AT_TOKENS, vector_at(master, AT_POSITIONS), residual);
 
+  const Product head = bind(tensors_of(master, BLOCKS, LOGIT), plan, picks, normed, 0, logits);
+  prefetch_vectors(master, 0);
+
 #pragma unroll 1
   for (int block = 0; block < BLOCKS; block++) {
     Product qkv = bind(tensors_of(master, block, QKV), plan, rows, normed, queries, residual);
+    const Product projection = bind(tensors_of(master, block, PROJECTION), plan, rows, attended, 0, residual);
+    const Product up = bind(tensors_of(master, block, UP), plan, rows, normed, hidden, residual);
+    const Product down = bind(tensors_of(master, block, DOWN), plan, rows, hidden, 0, residual);
     qkv.kv = kv + (size_t)block * PAGE_VALUES;
+
+    prefetch_task(&qkv, QKV, rows, UNIT);
     next_phase(&grid);
     norm_rows(&qkv, normed, &shared);
     product(&qkv, QKV, &grid, &shared);
 
+    prefetch_task(&projection, PROJECTION, rows, UNIT);
     next_phase(&grid);
     attend_rows(&qkv, attention_scale(block), attended, &shared);
-    const Product projection = bind(tensors_of(master, block, PROJECTION), plan, rows, attended, 0, residual);
+    prefetch_task(&up, UP, rows, UNIT);
     product(&projection, PROJECTION, &grid, &shared);
 
-    const Product up = bind(tensors_of(master, block, UP), plan, rows, normed, hidden, residual);
+    prefetch_task(&down, DOWN, rows, UNIT);
+    prefetch_vectors(master, block + 1);
     next_phase(&grid);
     norm_rows(&up, normed, &shared);
     product(&up, UP, &grid, &shared);
-    const Product down = bind(tensors_of(master, block, DOWN), plan, rows, hidden, 0, residual);
     product(&down, DOWN, &grid, &shared);
   }
 
-  const Product head = bind(tensors_of(master, BLOCKS, LOGIT), plan, picks, normed, 0, logits);
+  prefetch_task(&head, LOGIT, picks, UNIT);
+  prefetch_task(&head, LOGIT, picks, UNIT + GROUPS);
   next_phase(&grid);
   for (int pick = UNIT; pick < picks; pick += GROUPS)
     norm_row(normed + pick * STREAM, 0, residual + plan_picks(plan)[pick].row * STREAM, head.gain, head.shift,

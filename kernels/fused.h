@@ -36,6 +36,14 @@ INLINE Product tensors_of(global const uchar *master, int block, int phase) {
   }
 }
 
+// Asks for a block's norms and biases, which lie together before its matrices.
+// Block BLOCKS has the last norm.
+INLINE void prefetch_vectors(global const uchar *master, int block) {
+  if (UNIT == GROUPS - 1)
+    prefetch_bytes(master + AT_QKV_GAIN + (size_t)block * BLOCK_BYTES,
+                   block < BLOCKS ? AT_QKV - AT_QKV_GAIN : AT_HEAD_SHIFT + STREAM * 4 - AT_HEAD_GAIN);
+}
+
 INLINE float attention_scale(int block) { return SCALE_BY_BLOCK ? SCALE / (block + 1) : SCALE; }
 
 typedef struct {

@@ -41,7 +41,7 @@ INLINE Survey survey(global const float *logits, local Ranking *ranking) {
   for (int bucket = ITEM; bucket < BUCKETS; bucket += GROUP) {
     int best_octet = bucket;
     float best_logit = -INFINITY;
-#pragma unroll 4
+#pragma unroll 8
     for (int base = 0; base < LOGITS / 8; base += BUCKETS) {
       const int octet = base + bucket;
       const float8 loaded = octets[min(octet, LOGITS / 8 - 1)], x = octet < LOGITS / 8 ? loaded : -INFINITY;

@@ -20,26 +20,32 @@ typedef struct {
 
 typedef char mail_fits_its_buffer[sizeof(Mail) <= MAIL_BYTES ? 1 : -1];
 
-#define NO_LETTER (-1)
-#define LETTER(box, index) ((int)((global const ulong *)(box) - (global const ulong *)mail) + (index))
+INLINE void send(global ulong *box, uint index, uint word, uint tag) { post(box + index, upsample(tag, word)); }
 
-INLINE void send(global ulong *box, int index, uint word, uint tag) { post(box + index, upsample(tag, word)); }
+// Sends a pair of the residual stream. Even columns come first in a box, so that
+// the letters that neighbouring items read are neighbours.
+INLINE void send_stream(global ulong *box, uint pair, float2 x, uint tag) {
+  send(box, pair, as_uint(x.x), tag);
+  send(box, STREAM / 2 + pair, as_uint(x.y), tag);
+}
 
-// Waits for the letters words[i] = LETTER(…), or NO_LETTER, and replaces each with its word.
-#define RECEIVE(words, count, mail, tag, grid)                                                               \
+// For each i below count that is `wanted`, waits for the letter at `address` and
+// leaves its word in words[i]; the others get 0. Both are expressions of i.
+#define RECEIVE(words, count, wanted, address, tag, grid)                                                    \
   do {                                                                                                       \
-    meet(); /* a CPU runs items in turn, so the group's own letters must be out */ \
     ulong letters[count];                                                                                    \
     UNROLL for (int i = 0; i < (count); i++) letters[i] = upsample(tag, 0u);                                 \
+    if (!VENDOR)                                                                                             \
+      meet(); /* where items take turns, the group's own letters must be out */                              \
     for (int looks = 1;; looks++) {                                                                          \
       uint wrong = 0;                                                                                        \
       UNROLL for (int i = 0; i < (count); i++) {                                                             \
-        if (words[i] != NO_LETTER)                                                                           \
-          letters[i] = peek((global const ulong *)(mail) + words[i]);                                        \
+        if (wanted)                                                                                          \
+          letters[i] = peek(address);                                                                        \
       }                                                                                                      \
       UNROLL for (int i = 0; i < (count); i++) wrong |= (uint)(letters[i] >> 32) ^ (tag);                    \
       if (!wrong || gives_up(grid, looks))                                                                   \
         break;                                                                                               \
     }                                                                                                        \
-    UNROLL for (int i = 0; i < (count); i++) words[i] = (int)letters[i];                                     \
+    UNROLL for (int i = 0; i < (count); i++) words[i] = (uint)letters[i];                                    \
   } while (0)

@@ -36,10 +36,12 @@ INLINE float2 group_sum(float2 v, local Scratch *scratch) {
   if (LANE == 0)
     scratch->sums[WARP] = v;
   meet();
-  v = scratch->sums[0];
-  UNROLL for (int warp = 1; warp < WARPS; warp++) v += scratch->sums[warp];
+  float2 sums[4] = {0, 0, 0, 0}; // four short chains of additions in place of a long one
+  UNROLL for (int warp = 0; warp < WARPS; warp++) {
+    sums[warp % 4] = warp < 4 ? scratch->sums[warp] : sums[warp % 4] + scratch->sums[warp];
+  }
   meet();
-  return v;
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
 INLINE ulong warp_max(ulong v) {
@@ -150,13 +152,10 @@ INLINE Chunk load_chunk(global const uchar *rows, int precision, int depth, int 
   return (Chunk){load_once(piece), (uint4)(((global const ushort *)(row + depth))[chunk])};
 }
 
-#define DEFINE_INPUTS(name, space)                                                                           \
-  INLINE Inputs name(space const Operand *chunk, int precision) {                                            \
-    space const uint4 *pieces = (space const uint4 *)chunk + (LANE & 3) * (precision == INT8 ? 2 : 1);       \
-    return (Inputs){pieces[0], pieces[precision == INT8 ? 1 : 4]};                                           \
-  }
-DEFINE_INPUTS(global_inputs, global)
-DEFINE_INPUTS(local_inputs, local)
+INLINE Inputs load_inputs(global const Operand *chunk, int precision) {
+  global const uint4 *pieces = (global const uint4 *)chunk + (LANE & 3) * (precision == INT8 ? 2 : 1);
+  return (Inputs){pieces[0], pieces[precision == INT8 ? 1 : 4]};
+}
 
 // Two of four int8 as scaled f16. The f16 with the bytes 0x64, n + 128 is 1152 + n.
 INLINE uint dequantise(uint bytes, uint which, uint scales) {
@@ -172,19 +171,43 @@ INLINE uint4 dequantise8(uint2 bytes, uint scales) {
                  dequantise(bytes.y, 0x4140, scales), dequantise(bytes.y, 0x4342, scales));
 }
 
+INLINE Chunk as_halves(Chunk chunk, int precision) {
+  if (precision != INT8)
+    return chunk;
+  const uint scales = pack((float2)(as_float(chunk.second.x << 16)));
+  return (Chunk){dequantise8(chunk.first.lo, scales), dequantise8(chunk.first.hi, scales)};
+}
+
 INLINE float4 multiply_piece(float4 sums, uint4 upper, uint4 lower, uint4 weights) {
   sums = mma(sums, (uint4)(upper.x, lower.x, upper.y, lower.y), weights.lo);
   return mma(sums, (uint4)(upper.z, lower.z, upper.w, lower.w), weights.hi);
 }
 
 INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chunk, int precision) {
-  if (precision == INT8) {
-    const uint scales = pack((float2)(as_float(chunk.second.x << 16)));
-    chunk = (Chunk){dequantise8(chunk.first.lo, scales), dequantise8(chunk.first.hi, scales)};
-  }
+  chunk = as_halves(chunk, precision);
   sums = multiply_piece(sums, upper.first, lower.first, chunk.first);
   return multiply_piece(sums, upper.second, lower.second, chunk.second);
 }
+
+// With a single row of inputs, a piece of weights is mma's first operand just as
+// it was loaded. Its even words then count as an upper row and its odd words as
+// a lower one. Even columns get the inputs of the first and odd columns those of
+// the second, so a row's result is the sum of two corners.
+INLINE void place_inputs(local uint *chunk, uint pair, int precision) {
+  const int reader = precision == INT8 ? LANE >> 3 : LANE >> 2 & 3;
+  const int piece = precision == INT8 ? LANE >> 2 & 1 : LANE >> 4;
+  chunk[(LANE & 1) * 16 + reader * 4 + piece * 2 + (LANE >> 1 & 1)] = pair;
+}
+
+INLINE void meet_warp(void) { __asm__ volatile("bar.warp.sync -1;" ::: "memory"); }
+
+INLINE float4 dot_chunk(float4 sums, local const uint *inputs, Chunk chunk, int precision) {
+  const uint4 x = ((local const uint4 *)inputs)[LANE & 7];
+  chunk = as_halves(chunk, precision);
+  return mma(mma(sums, chunk.first, x.lo), chunk.second, x.hi);
+}
+
+INLINE float dot_result(float4 sums) { return sums.x + sums.w; }
 
 INLINE void post(global ulong *to, ulong value) {
   __asm__ volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
@@ -206,13 +229,15 @@ INLINE uint arrivals(global uint *count) {
   return value;
 }
 
+INLINE void prefetch_line(global const void *line) { __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+
 INLINE void prefetch_bytes(global const uchar *from, int bytes) {
-#if VENDOR >= 90
+#if VENDOR >= 90 && !defined(LINES)
   if (ITEM == GROUP - 1 && bytes > 0)
     __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else
   for (int at = ITEM * 128; at < bytes; at += GROUP * 128)
-    __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(from + at));
+    prefetch_line(from + at);
 #endif
 }
 

@@ -153,15 +153,12 @@ INLINE Chunk load_chunk(global const uchar *rows, int precision, int depth, int 
   return (Chunk){rows, depth, chunk};
 }
 
-#define DEFINE_INPUTS(name, space)                                                                           \
-  INLINE Inputs name(space const Operand *chunk, int precision) {                                            \
-    Inputs inputs;                                                                                           \
-    for (int i = 0; i < CHUNK / 8; i++)                                                                      \
-      inputs.octets[i] = vload8(i, chunk);                                                                   \
-    return inputs;                                                                                           \
-  }
-DEFINE_INPUTS(global_inputs, global)
-DEFINE_INPUTS(local_inputs, local)
+INLINE Inputs load_inputs(global const Operand *chunk, int precision) {
+  Inputs inputs;
+  for (int i = 0; i < CHUNK / 8; i++)
+    inputs.octets[i] = vload8(i, chunk);
+  return inputs;
+}
 
 INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chunk, int precision) {
   const int pitch = row_bytes(precision, chunk.depth);
@@ -176,9 +173,23 @@ INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chun
   return sums;
 }
 
+INLINE void place_inputs(local uint *chunk, uint pair, int precision) { chunk[LANE] = pair; }
+INLINE void meet_warp(void) { meet(); }
+
+INLINE float4 dot_chunk(float4 sums, local const uint *inputs, Chunk chunk, int precision) {
+  global const uchar *row = chunk.rows + (LANE >> 2) * row_bytes(precision, chunk.depth);
+#pragma unroll 1
+  for (int i = 0; i < CHUNK / 8 && LANE % 4 == 0; i++)
+    sums.x += sum8(widen8(vload4(i, inputs)) * weights8(row, precision, chunk.depth, chunk.chunk * CHUNK + i * 8));
+  return sums;
+}
+
+INLINE float dot_result(float4 sums) { return sums.x; }
+
 INLINE void post(global ulong *to, ulong value) { *(volatile global ulong *)to = value; }
 INLINE ulong peek(global const ulong *from) { return *(volatile global const ulong *)from; }
 INLINE void arrive(global uint *count) { atomic_inc(count); }
 INLINE uint arrivals(global uint *count) { return atomic_add(count, 0); }
+INLINE void prefetch_line(global const void *line) {}
 INLINE void prefetch_bytes(global const uchar *from, int bytes) {}
 INLINE uint cycles(void) { return 0; }

@@ -25,19 +25,23 @@
 // load_across   the same from a [depth][column] tile
 // multiply      adds their product to the sums
 //
-// Products that stream weights from global memory. A warp holds 16 × 8 sums as
-// a float4 in each lane: the first two pairs above.
+// Products that stream weights from global memory, a chunk at a time.
 //
-// load_chunk      64 weights of each of 8 consecutive rows
-// global_inputs   64 inputs of the row LANE / 4, or of the one 8 below it; local_inputs likewise
-// multiply_chunk  adds their product to the sums
+// load_chunk      a warp's share: 64 weights of each of 8 consecutive rows
+// load_inputs     64 inputs of the row LANE / 4, or of the one 8 below it
+// multiply_chunk  adds their product to 16 × 8 sums: the first two pairs above
+// place_inputs    puts the lane's pair of a single row's 64 inputs in local memory,
+//                 and meet_warp makes them visible to its warp
+// dot_chunk       adds their product to sums, of which dot_result gives that of row
+//                 LANE / 4 to every fourth lane
 //
 // Between groups:
 //
 // post, peek  write and read 64 bits at once, past any cache that other groups do not see
 // arrive      counts one up, after all that the group wrote
 // arrivals    reads that count, before all that the group will read
-// prefetch_bytes  asks the cache that all groups share for a range
+// prefetch_line, prefetch_bytes
+//             ask the cache that all groups share for 128 bytes, or as a group for a range
 // cycles      the compute unit's clock, or 0 if it cannot be read
 #include "weights.h"
 

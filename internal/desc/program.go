@@ -70,7 +70,10 @@ func (d *design) programs() programs {
 	}
 
 	if d.fuses() && s["solo"] > 0 {
-		p.solo = d.fusedProgram("solo.cl", s["solo_warps"], constants{
+		// The fewest warps that take the residual stream's chunks in as few turns.
+		chunks := d.sizes.Stream() / 64
+		warps := max(ceil(chunks, ceil(chunks, s["solo_warps"])), 4)
+		p.solo = d.fusedProgram("solo.cl", warps, constants{
 			"RING": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"], "MAIL_BYTES": d.mailBytes(),
 		})
 	}

@@ -54,11 +54,14 @@ func (t *timeline) release() {
 // A clock turns the device's time into the host's.
 type clock struct{ zero time.Time }
 
-// align takes a moment on the host that came before one on the device. The
-// tightest such bound is kept, so times never go backwards.
-func (c *clock) align(before time.Time, device time.Duration) {
-	if zero := before.Add(-device); c.zero.IsZero() || zero.After(c.zero) {
-		c.zero = zero
+// align moves the device's zero as little as keeps it within a cycle's bounds:
+// nothing was queued before the host began, or ended after the host saw it.
+func (c *clock) align(earliest, latest time.Time) {
+	if c.zero.After(latest) {
+		c.zero = latest
+	}
+	if c.zero.IsZero() || c.zero.Before(earliest) {
+		c.zero = earliest
 	}
 }
 
@@ -76,13 +79,17 @@ func (b *Backend) readSpans(f *flight) error {
 	if !f.timeline.on {
 		return nil
 	}
+	last, err := f.done.Times()
+	if err != nil {
+		return err
+	}
 	for i, m := range f.timeline.marks[:f.timeline.used] {
 		times, err := m.event.Times()
 		if err != nil {
 			return err
 		}
 		if i == 0 {
-			b.clock.align(f.timeline.begun, times.Queued)
+			b.clock.align(f.timeline.begun.Add(-times.Queued), time.Now().Add(-last.End))
 		}
 		span := b.clock.span(m.phase, m.block, times)
 		if m.phase == wholeCycle {
@@ -91,9 +98,8 @@ func (b *Backend) readSpans(f *flight) error {
 			c.Spans = append(c.Spans, span)
 		}
 	}
-	times, err := f.done.Times()
-	c.Spans = append(c.Spans, b.clock.span(backend.Download, 0, times))
-	return err
+	c.Spans = append(c.Spans, b.clock.span(backend.Download, 0, last))
+	return nil
 }
 
 const coilPhases = int(backend.Down - backend.QKV + 1)

@@ -106,7 +106,8 @@ func (t Tensor) Bytes() int64 { return int64(t.Rows.Size()) * int64(t.RowBytes()
 func BlockName(block int, name string) string { return fmt.Sprintf("h.%d.%s", block, name) }
 
 // tensors lists what the blocks from first up to end need. All blocks have the
-// same tensors in the same order.
+// same tensors in the same order: the vectors together, so that a kernel can
+// prefetch them at once, then the matrices.
 func (m Model) tensors(first, end int) []Tensor {
 	var (
 		one      = Axis{1, 1, 1}
@@ -124,21 +125,23 @@ func (m Model) tensors(first, end int) []Tensor {
 		add(name+".weight", one, stream, F32)
 		add(name+".bias", one, stream, F32)
 	}
-	linear := func(name string, out, in Axis) {
-		add(name+".weight", out, in, m.Weights)
-		add(name+".bias", one, out, F32)
-	}
+	bias := func(name string, out Axis) { add(name+".bias", one, out, F32) }
+	matrix := func(name string, out, in Axis) { add(name+".weight", out, in, m.Weights) }
 	if first == 0 {
 		add("wte.weight", vocab, stream, m.Tables())
 		add("wpe.weight", Axis{1, m.Context, m.Context}, stream, F32)
 	}
 	for block := first; block < end; block++ {
 		norm(BlockName(block, "ln_1"))
-		linear(BlockName(block, "attn.c_attn"), qkv, stream)
-		linear(BlockName(block, "attn.c_proj"), stream, attended)
 		norm(BlockName(block, "ln_2"))
-		linear(BlockName(block, "mlp.c_fc"), hidden, stream)
-		linear(BlockName(block, "mlp.c_proj"), stream, hidden)
+		bias(BlockName(block, "attn.c_attn"), qkv)
+		bias(BlockName(block, "attn.c_proj"), stream)
+		bias(BlockName(block, "mlp.c_fc"), hidden)
+		bias(BlockName(block, "mlp.c_proj"), stream)
+		matrix(BlockName(block, "attn.c_attn"), qkv, stream)
+		matrix(BlockName(block, "attn.c_proj"), stream, attended)
+		matrix(BlockName(block, "mlp.c_fc"), hidden, stream)
+		matrix(BlockName(block, "mlp.c_proj"), stream, hidden)
 	}
 	if end == m.Blocks {
 		norm("ln_f")

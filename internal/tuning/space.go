@@ -73,10 +73,10 @@ func kernelSpace(path Path) []Setting {
 		attentionSpace(4, 64),
 		[]Setting{
 			{"solo", Decode, 1, []int{0, 1}}, // 0 launches one row as a batch, or as coils
-			{"solo_warps", Decode, 12, []int{4, 8, 12, 16, 20, 24}},
+			{"solo_warps", Decode, 16, []int{4, 6, 10, 16, 25}}, // at most
 			{"solo_ring", Decode, 8, []int{1, 2, 3, 4, 6, 8, 12}},
-			{"solo_splits", Decode, 3, []int{1, 2, 3, 4, 6}},
-			{"solo_prefetch", Decode, 1, []int{0, 1}},
+			{"solo_splits", Decode, 6, []int{1, 2, 3, 4, 6}},
+			{"solo_prefetch", Decode, 1, []int{0, 1, 2, 3}}, // rounds of weights asked for ahead
 			{"batch_rows", Batch, 64, []int{0, 16, 32, 64, 128}}, // the most rows in a fused launch
 			{"batch_warps", Batch, 12, []int{4, 8, 12, 16}},
 			{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},
