@@ -26,7 +26,9 @@ typedef struct {
 
 INLINE Running start_running(void) {
   Running running = {ABSENT, 0};
-  UNROLL for (int i = 0; i < OCTETS; i++) running.sums[i] = 0;
+  UNROLL
+  for (int i = 0; i < OCTETS; i++)
+    running.sums[i] = 0;
   return running;
 }
 
@@ -34,41 +36,50 @@ INLINE Running start_running(void) {
 // what lies behind it in the page may be anything, even NaN.
 INLINE void load_sweep(Sweep *sweep, global const Cached *kv, global const int *pages, int head, int first,
                        int stride, int last) {
-  UNROLL for (int n = 0; n < 4; n++) {
+  UNROLL
+  for (int n = 0; n < 4; n++) {
     const uint position = min(first + n * stride, last);
-    global const Cached8 *key = (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, KEYS));
-    UNROLL for (int i = 0; i < OCTETS; i++) {
+    global const Cached8 *key =
+        (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, KEYS));
+    UNROLL
+    for (int i = 0; i < OCTETS; i++) {
       sweep->keys[n][i] = key[i * 8 + TEAM_LANE];
       sweep->values[n][i] = key[PAGE * HEAD / 8 + i * 8 + TEAM_LANE];
     }
   }
 }
 
-INLINE void absorb_sweep(Running *running, const Sweep *sweep, const float8 query[OCTETS], float scale, int first,
-                         int stride, int last, local Scratch *scratch) {
+INLINE void absorb_sweep(Running *running, const Sweep *sweep, const float8 query[OCTETS], float scale,
+                         int first, int stride, int last, local Scratch *scratch) {
   float dots[4];
-  UNROLL for (int n = 0; n < 4; n++) {
+  UNROLL
+  for (int n = 0; n < 4; n++) {
     dots[n] = 0;
-    UNROLL for (int i = 0; i < OCTETS; i++) dots[n] += sum8(query[i] * from_cached(sweep->keys[n][i]));
+    UNROLL
+    for (int i = 0; i < OCTETS; i++)
+      dots[n] += sum8(query[i] * from_cached(sweep->keys[n][i]));
   }
   const int4 past = first + stride * (int4)(0, 1, 2, 3) > last;
-  const float4 scores =
-      select(scale * lanes_sum((float4)(dots[0], dots[1], dots[2], dots[3]), 8, scratch), (float4)ABSENT, past);
+  const float4 scores = select(scale * lanes_sum((float4)(dots[0], dots[1], dots[2], dots[3]), 8, scratch),
+                               (float4)ABSENT, past);
   const float top = fmax(running->top, max8((float8)(scores, scores)));
   const float fade = native_exp(running->top - top);
   const float4 weights = select(native_exp(scores - top), (float4)0, past);
 
   running->top = top;
   running->mass = running->mass * fade + (weights.x + weights.y) + (weights.z + weights.w);
-  UNROLL for (int i = 0; i < OCTETS; i++) {
+  UNROLL
+  for (int i = 0; i < OCTETS; i++) {
     running->sums[i] = running->sums[i] * fade + weights.x * from_cached(sweep->values[0][i]) +
-                       weights.y * from_cached(sweep->values[1][i]) + weights.z * from_cached(sweep->values[2][i]) +
+                       weights.y * from_cached(sweep->values[1][i]) +
+                       weights.z * from_cached(sweep->values[2][i]) +
                        weights.w * from_cached(sweep->values[3][i]);
   }
 }
 
 INLINE void share_running(const Running *running, local Merge *merge) {
-  UNROLL for (int i = 0; i < OCTETS; i++) {
+  UNROLL
+  for (int i = 0; i < OCTETS; i++) {
     local float4 *to = (local float4 *)(merge->sums[TEAM] + i * 64 + TEAM_LANE * 8);
     to[0] = running->sums[i].lo;
     to[1] = running->sums[i].hi;
@@ -80,15 +91,18 @@ INLINE void share_running(const Running *running, local Merge *merge) {
 
 // Merges one pair of outputs over `teams` teams, by one team. It returns the
 // pair, then the logarithm of the softmax's denominator.
-INLINE float4 merge_pair(local const Merge *merge, int first_team, int teams, int pair, local Scratch *scratch) {
+INLINE float4 merge_pair(local const Merge *merge, int first_team, int teams, int pair,
+                         local Scratch *scratch) {
   float top = ABSENT;
-  UNROLL for (int team = 0; team < TEAMS; team += 8) {
+  UNROLL
+  for (int team = 0; team < TEAMS; team += 8) {
     if (team + TEAM_LANE < teams)
       top = fmax(top, merge->softmax[first_team + team + TEAM_LANE].x);
   }
   top = lanes_max((float2)top, 8, scratch).x;
   float4 sums = 0;
-  UNROLL for (int team = 0; team < TEAMS; team += 8) {
+  UNROLL
+  for (int team = 0; team < TEAMS; team += 8) {
     if (team + TEAM_LANE < teams) {
       const int from = first_team + team + TEAM_LANE;
       const float2 softmax = merge->softmax[from], outputs = ((local const float2 *)merge->sums[from])[pair];
@@ -100,15 +114,16 @@ INLINE float4 merge_pair(local const Merge *merge, int first_team, int teams, in
 }
 
 // Attends for `heads` heads of one row, by one group. `heads` divides TEAMS.
-INLINE void attend_row(global const Plan *plan, int row, int first_head, int heads, global const Operand *queries,
-                       global const Cached *kv, float scale, global Operand *attended, local Merge *merge,
-                       local Scratch *scratch) {
+INLINE void attend_row(global const Plan *plan, int row, int first_head, int heads,
+                       global const Operand *queries, global const Cached *kv, float scale,
+                       global Operand *attended, local Merge *merge, local Scratch *scratch) {
   const int teams = TEAMS / heads, head = min(first_head + TEAM / teams, HEADS - 1);
   const int last = plan_rows(plan)[row].position;
   global const int *pages = plan_at(plan, plan_rows(plan)[row].pages);
 
   float8 query[OCTETS];
-  UNROLL for (int i = 0; i < OCTETS; i++) {
+  UNROLL
+  for (int i = 0; i < OCTETS; i++) {
     query[i] = read8(queries + row * ATTENDED + head * HEAD + i * 64 + TEAM_LANE * 8);
   }
   Running running = start_running();

@@ -18,15 +18,20 @@ KERNEL void attention_row(global const Plan *plan, global const Operand *queries
 
   float top = ABSENT, mass = 0;
   float16 sums[VECTORS];
-  UNROLL for (int i = 0; i < VECTORS; i++) sums[i] = 0;
+  UNROLL
+  for (int i = 0; i < VECTORS; i++)
+    sums[i] = 0;
 
   for (int first = 0; first <= last; first += 8) {
     global const Cached *keys = kv + kv_at(pages[first / PAGE] + layer, first, head, KEYS);
     const int count = min(8, last + 1 - first);
     float each[8];
-    UNROLL for (int n = 0; n < 8; n++) {
+    UNROLL
+    for (int n = 0; n < 8; n++) {
       float16 dot = 0;
-      UNROLL for (int i = 0; i < VECTORS; i++) dot += query[i] * cached16(keys + min(n, count - 1) * HEAD, i);
+      UNROLL
+      for (int i = 0; i < VECTORS; i++)
+        dot += query[i] * cached16(keys + min(n, count - 1) * HEAD, i);
       each[n] = scale * sum8(dot.lo + dot.hi);
     }
     const float8 scores = vload8(0, each);
@@ -34,14 +39,20 @@ KERNEL void attention_row(global const Plan *plan, global const Operand *queries
     if (new_top > top) {
       const float fade = exp(top - new_top);
       mass *= fade;
-      UNROLL for (int i = 0; i < VECTORS; i++) sums[i] *= fade;
+      UNROLL
+      for (int i = 0; i < VECTORS; i++)
+        sums[i] *= fade;
       top = new_top;
     }
     vstore8(exp(scores - top), 0, each);
     for (int n = 0; n < count; n++) {
       mass += each[n];
-      UNROLL for (int i = 0; i < VECTORS; i++) sums[i] += each[n] * cached16(keys + (PAGE + n) * HEAD, i);
+      UNROLL
+      for (int i = 0; i < VECTORS; i++)
+        sums[i] += each[n] * cached16(keys + (PAGE + n) * HEAD, i);
     }
   }
-  UNROLL for (int i = 0; i < VECTORS; i++)((global float16 *)(attended + at))[i] = sums[i] / mass;
+  UNROLL
+  for (int i = 0; i < VECTORS; i++)
+    ((global float16 *)(attended + at))[i] = sums[i] / mass;
 }

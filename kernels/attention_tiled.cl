@@ -13,9 +13,10 @@
 
 // Starts to copy keys or values. Positions past `last` repeat it, since what lies
 // behind it in the page may be anything, even NaN.
-INLINE void stage_cache(local Operand *to, global const Cached *kv, global const int *pages, int head, int side,
-                        int first, int last) {
-  UNROLL for (int base = 0; base < TILE_KEYS * HEAD; base += GROUP * 8) {
+INLINE void stage_cache(local Operand *to, global const Cached *kv, global const int *pages, int head,
+                        int side, int first, int last) {
+  UNROLL
+  for (int base = 0; base < TILE_KEYS * HEAD; base += GROUP * 8) {
     const uint at = base + ITEM * 8, line = at / HEAD, position = min(first + (int)line, last);
     if (TILE_KEYS * HEAD % (GROUP * 8) == 0 || line < TILE_KEYS)
       stage_cached8(to + line * PITCH + at % HEAD,
@@ -40,7 +41,8 @@ KERNEL void attention_tiled(global const Plan *restrict plan, global const Opera
   local Operand *weights = own_weights + WARP * 16 * WEIGHTS_PITCH;
   kv += (size_t)layer * PAGE_VALUES;
 
-  UNROLL for (int base = 0; base < TILE_ROWS * HEAD; base += GROUP * 8) {
+  UNROLL
+  for (int base = 0; base < TILE_ROWS * HEAD; base += GROUP * 8) {
     const uint at = base + ITEM * 8, line = at / HEAD;
     stage8(own_queries + line * PITCH + at % HEAD,
            queries + (tile.row + min((int)line, tile.count - 1)) * ATTENDED + head * HEAD + at % HEAD);
@@ -49,7 +51,9 @@ KERNEL void attention_tiled(global const Plan *restrict plan, global const Opera
 
   float2 top = ABSENT, mass = 0;
   float8 sums[HEAD / 16];
-  UNROLL for (int i = 0; i < HEAD / 16; i++) sums[i] = 0;
+  UNROLL
+  for (int i = 0; i < HEAD / 16; i++)
+    sums[i] = 0;
 
   for (int first = 0; first <= last; first += TILE_KEYS) {
     AWAIT_STAGES(0);
@@ -57,22 +61,28 @@ KERNEL void attention_tiled(global const Plan *restrict plan, global const Opera
     stage_cache(values, kv, pages, head, VALUES, first, last);
 
     float8 scores[TILE_KEYS / 16];
-    UNROLL for (int i = 0; i < TILE_KEYS / 16; i++) scores[i] = 0;
-    UNROLL for (int at = 0; at < HEAD; at += STEP) {
+    UNROLL
+    for (int i = 0; i < TILE_KEYS / 16; i++)
+      scores[i] = 0;
+    UNROLL
+    for (int at = 0; at < HEAD; at += STEP) {
       const Rows rows = load_rows(own_queries + WARP * 16 * PITCH + at, PITCH);
-      UNROLL for (int i = 0; i < TILE_KEYS / 16; i++) {
+      UNROLL
+      for (int i = 0; i < TILE_KEYS / 16; i++) {
         scores[i] = multiply(scores[i], rows, load_columns(keys + i * 16 * PITCH + at, PITCH));
       }
     }
     if (first + TILE_KEYS > start) { // no row sees a later position
-      UNROLL for (int i = 0; i < TILE_KEYS / 16; i++) {
+      UNROLL
+      for (int i = 0; i < TILE_KEYS / 16; i++) {
         const int8 later = first + i * 16 + column + (int8)(0, 1, -8, -7, 8, 9, 0, 1) > start + row;
         scores[i] = select(scores[i], (float8)ABSENT, later);
       }
     }
 
     float2 new_top = top;
-    UNROLL for (int i = 0; i < TILE_KEYS / 16; i++) {
+    UNROLL
+    for (int i = 0; i < TILE_KEYS / 16; i++) {
       new_top = fmax(new_top, fmax(fmax(scores[i].s02, scores[i].s13), fmax(scores[i].s46, scores[i].s57)));
     }
     new_top = lanes_max(new_top, 4, &scratch);
@@ -80,8 +90,11 @@ KERNEL void attention_tiled(global const Plan *restrict plan, global const Opera
     const float2 fade = native_exp2((top - new_top) * steepness);
     top = new_top;
     mass *= fade;
-    UNROLL for (int i = 0; i < HEAD / 16; i++) sums[i] *= by_row(fade);
-    UNROLL for (int i = 0; i < TILE_KEYS / 16; i++) {
+    UNROLL
+    for (int i = 0; i < HEAD / 16; i++)
+      sums[i] *= by_row(fade);
+    UNROLL
+    for (int i = 0; i < TILE_KEYS / 16; i++) {
       const float8 w = native_exp2((scores[i] - by_row(top)) * steepness);
       local Operand *to = weights + LANE / 4 * WEIGHTS_PITCH + i * 16 + column;
       put2(to, w.s01);
@@ -96,16 +109,19 @@ KERNEL void attention_tiled(global const Plan *restrict plan, global const Opera
     if (first + TILE_KEYS <= last)
       stage_cache(keys, kv, pages, head, KEYS, first + TILE_KEYS, last);
 
-    UNROLL for (int at = 0; at < TILE_KEYS; at += STEP) {
+    UNROLL
+    for (int at = 0; at < TILE_KEYS; at += STEP) {
       const Rows rows = load_rows(weights + at, WEIGHTS_PITCH);
-      UNROLL for (int i = 0; i < HEAD / 16; i++) {
+      UNROLL
+      for (int i = 0; i < HEAD / 16; i++) {
         sums[i] = multiply(sums[i], rows, load_across(values + at * PITCH + i * 16, PITCH));
       }
     }
   }
 
   const float8 share = by_row(1 / lanes_sum((float4)(mass, 0, 0), 4, &scratch).xy);
-  UNROLL for (int i = 0; i < HEAD / 16; i++) {
+  UNROLL
+  for (int i = 0; i < HEAD / 16; i++) {
     const float8 result = sums[i] * share;
     global Operand *to = attended + (tile.row + row) * ATTENDED + head * HEAD + i * 16 + column;
     if (row < tile.count) {

@@ -23,15 +23,21 @@ typedef struct {
 INLINE int strip_of(int phase) { return min(CEIL(columns_of(phase) / 4, GROUPS), STRIP); }
 
 // The chunks of each tile that a warp loads at once.
-INLINE int chunks_at_once(int phase) { return min(RING / strip_of(phase), CEIL(depth_of(phase) / CHUNK, WARPS)); }
+INLINE int chunks_at_once(int phase) {
+  return min(RING / strip_of(phase), CEIL(depth_of(phase) / CHUNK, WARPS));
+}
 
-INLINE int tiles_from(int phase, int column) { return min(strip_of(phase), (columns_of(phase) - column) / 8); }
+INLINE int tiles_from(int phase, int column) {
+  return min(strip_of(phase), (columns_of(phase) - column) / 8);
+}
 
 INLINE void load_ring(Chunk ring[RING], const Product *p, int phase, int column, int first_chunk) {
-  UNROLL for (int i = 0; i < RING; i++) {
+  UNROLL
+  for (int i = 0; i < RING; i++) {
     const int nth = i / strip_of(phase), tile = i % strip_of(phase), chunk = first_chunk + nth * WARPS + WARP;
     if (nth < chunks_at_once(phase) && chunk < depth_of(phase) / CHUNK && tile < tiles_from(phase, column))
-      ring[i] = load_chunk(column_weights(p, phase, column + tile * 8), precision_of(phase), depth_of(phase), chunk);
+      ring[i] = load_chunk(column_weights(p, phase, column + tile * 8), precision_of(phase), depth_of(phase),
+                           chunk);
   }
 }
 
@@ -39,7 +45,8 @@ INLINE void multiply_ring(float4 sums[STRIP], const Chunk ring[RING], const Prod
                           int column, int first_chunk) {
   const int depth = depth_of(phase), precision = precision_of(phase);
   Inputs upper, lower;
-  UNROLL for (int i = 0; i < RING; i++) {
+  UNROLL
+  for (int i = 0; i < RING; i++) {
     const int nth = i / strip_of(phase), tile = i % strip_of(phase), chunk = first_chunk + nth * WARPS + WARP;
     if (nth >= chunks_at_once(phase))
       continue;
@@ -51,15 +58,6 @@ INLINE void multiply_ring(float4 sums[STRIP], const Chunk ring[RING], const Prod
     if (chunk < depth / CHUNK && tile < tiles_from(phase, column))
       sums[tile] = multiply_chunk(sums[tile], upper, lower, ring[i], precision);
   }
-}
-
-// Asks for the weights of one of a product's tasks, unless a task for other rows does.
-INLINE void prefetch_task(const Product *p, int phase, int rows, int task) {
-  const int bands = max(CEIL(rows, 16), 1), column = task / bands * strip_of(phase) * 8;
-#ifndef NOPF
-  if (task % bands == 0)
-    prefetch_bytes(column_weights(p, phase, column), tiles_from(phase, column) * 8 * pitch_of(phase));
-#endif
 }
 
 // Waits for the previous phase, then computes a product.
@@ -81,17 +79,18 @@ INLINE void product(const Product *p, int phase, Grid *grid, local Shared *share
     const bool finishes = own_row < p->rows && ITEM / 16 < tiles_from(phase, column);
     float8 octet = finishes ? begin8(p, phase, own_row, own_column) : 0;
 
-    prefetch_task(p, phase, p->rows, task + 2 * GROUPS);
-
     float4 sums[STRIP];
-    UNROLL for (int tile = 0; tile < STRIP; tile++) sums[tile] = 0;
+    UNROLL
+    for (int tile = 0; tile < STRIP; tile++)
+      sums[tile] = 0;
 #pragma unroll 1
     for (int chunk = 0; chunk < chunks; chunk += step) {
       multiply_ring(sums, ring, p, phase, row, column, chunk);
       const bool more = chunk + step < chunks;
       load_ring(ring, p, phase, more ? column : (task + GROUPS) / bands * strip * 8, more ? chunk + step : 0);
     }
-    UNROLL for (int tile = 0; tile < STRIP; tile++) {
+    UNROLL
+    for (int tile = 0; tile < STRIP; tile++) {
       if (tile < strip) {
         ((local float2 *)shared->phase.parts[WARP][tile])[LANE] = sums[tile].lo;
         ((local float2 *)shared->phase.parts[WARP][tile])[LANE + 32] = sums[tile].hi;
@@ -99,7 +98,9 @@ INLINE void product(const Product *p, int phase, Grid *grid, local Shared *share
     }
     meet();
     if (finishes) {
-      UNROLL for (int warp = 0; warp < WARPS; warp++) octet += ((local float8 *)shared->phase.parts[warp])[ITEM];
+      UNROLL
+      for (int warp = 0; warp < WARPS; warp++)
+        octet += ((local float8 *)shared->phase.parts[warp])[ITEM];
       emit8(p, phase, own_row, own_column, octet);
     }
     meet();
@@ -139,10 +140,11 @@ INLINE Product bind(Product p, global const Plan *plan, int rows, global const O
 }
 
 // No pick of the plan wants a hidden state.
-KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Cached *kv, global float *residual,
-                        global Operand *normed, global Operand *queries, global Operand *attended,
-                        global Operand *hidden, global float *logits, global int *history,
-                        global const float *biases, global float *adjusted, global Report *report) {
+KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Cached *kv,
+                        global float *residual, global Operand *normed, global Operand *queries,
+                        global Operand *attended, global Operand *hidden, global float *logits,
+                        global int *history, global const float *biases, global float *adjusted,
+                        global Report *report) {
   local Shared shared;
   Grid grid = join_grid(plan, report);
   const int rows = plan->row_count, picks = plan->pick_count;
@@ -161,18 +163,14 @@ KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Ca
     const Product down = bind(tensors_of(master, block, DOWN), plan, rows, hidden, 0, residual);
     qkv.kv = kv + (size_t)block * PAGE_VALUES;
 
-    prefetch_task(&qkv, QKV, rows, UNIT);
     next_phase(&grid);
     norm_rows(&qkv, normed, &shared);
     product(&qkv, QKV, &grid, &shared);
 
-    prefetch_task(&projection, PROJECTION, rows, UNIT);
     next_phase(&grid);
     attend_rows(&qkv, attention_scale(block), attended, &shared);
-    prefetch_task(&up, UP, rows, UNIT);
     product(&projection, PROJECTION, &grid, &shared);
 
-    prefetch_task(&down, DOWN, rows, UNIT);
     prefetch_vectors(master, block + 1);
     next_phase(&grid);
     norm_rows(&up, normed, &shared);
@@ -180,8 +178,6 @@ KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Ca
     product(&down, DOWN, &grid, &shared);
   }
 
-  prefetch_task(&head, LOGIT, picks, UNIT);
-  prefetch_task(&head, LOGIT, picks, UNIT + GROUPS);
   next_phase(&grid);
   for (int pick = UNIT; pick < picks; pick += GROUPS)
     norm_row(normed + pick * STREAM, 0, residual + plan_picks(plan)[pick].row * STREAM, head.gain, head.shift,

@@ -5,7 +5,8 @@
 INLINE float8 embed8(global const Row *row, global const int *history, global const uchar *tokens,
                      global const float *positions, int column) {
   const int token = row->token >= 0 ? row->token : history[history_at(row->slot, row->position)];
-  return weights8(tokens + (size_t)token * row_bytes(TABLE_PRECISION, STREAM), TABLE_PRECISION, STREAM, column) +
+  return weights8(tokens + (size_t)token * row_bytes(TABLE_PRECISION, STREAM), TABLE_PRECISION, STREAM,
+                  column) +
          *(global const float8 *)(positions + (size_t)row->position * STREAM + column);
 }
 

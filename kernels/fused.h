@@ -21,17 +21,22 @@ INLINE Product tensors_of(global const uchar *master, int block, int phase) {
   global const uchar *coil = master + (size_t)block * BLOCK_BYTES;
   switch (phase) {
   case QKV:
-    return (Product){.weights = coil + AT_QKV, vector_at(coil, AT_QKV_BIAS),
-                     .gain = vector_at(coil, AT_QKV_GAIN), vector_at(coil, AT_QKV_SHIFT)};
+    return (Product){.weights = coil + AT_QKV,
+                     vector_at(coil, AT_QKV_BIAS),
+                     .gain = vector_at(coil, AT_QKV_GAIN),
+                     vector_at(coil, AT_QKV_SHIFT)};
   case PROJECTION:
     return (Product){.weights = coil + AT_PROJECTION, vector_at(coil, AT_PROJECTION_BIAS)};
   case UP:
-    return (Product){.weights = coil + AT_UP, vector_at(coil, AT_UP_BIAS),
-                     .gain = vector_at(coil, AT_UP_GAIN), vector_at(coil, AT_UP_SHIFT)};
+    return (Product){.weights = coil + AT_UP,
+                     vector_at(coil, AT_UP_BIAS),
+                     .gain = vector_at(coil, AT_UP_GAIN),
+                     vector_at(coil, AT_UP_SHIFT)};
   case DOWN:
     return (Product){.weights = coil + AT_DOWN, vector_at(coil, AT_DOWN_BIAS)};
   default:
-    return (Product){.weights = master + AT_HEAD, .gain = vector_at(master, AT_HEAD_GAIN),
+    return (Product){.weights = master + AT_HEAD,
+                     .gain = vector_at(master, AT_HEAD_GAIN),
                      vector_at(master, AT_HEAD_SHIFT)};
   }
 }

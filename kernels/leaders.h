@@ -53,7 +53,9 @@ INLINE Survey survey(global const float *logits, local Ranking *ranking) {
     }
     ulong best = 0;
     if (bucket < LOGITS / 8) {
-      UNROLL for (int i = 0; i < 8; i++) best = max(best, key_of(logits[best_octet * 8 + i], best_octet * 8 + i));
+      UNROLL
+      for (int i = 0; i < 8; i++)
+        best = max(best, key_of(logits[best_octet * 8 + i], best_octet * 8 + i));
     }
     ranking->bests[bucket] = best;
     mine.best = max(mine.best, best);
@@ -112,7 +114,8 @@ INLINE void list_leaders(global const float *logits, int k, local Ranking *ranki
 }
 
 // Finds exactly the best k tokens of the row that was last surveyed.
-INLINE Leaders find_leaders(global const float *logits, int k, local Ranking *ranking, local Scratch *scratch) {
+INLINE Leaders find_leaders(global const float *logits, int k, local Ranking *ranking,
+                            local Scratch *scratch) {
   list_leaders(logits, k, ranking);
   const int listed = ranking->listed >= k && ranking->listed <= SHORTLIST ? ranking->listed : 0;
   ulong floor = 0;

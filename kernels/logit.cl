@@ -14,18 +14,23 @@ KERNEL void logit(int first, int count, global const Operand *normed, global con
 KERNEL void score_targets(int first, int count, global const Plan *plan, global const Operand *normed,
                           global const uchar *head, global float *target_logits) {
   local Shared shared;
-  const Product p = {plan, count, normed + first * STREAM, head, .sums = target_logits,
-                     .picks = plan_picks(plan) + first};
+  const Product p = {
+      plan, count, normed + first * STREAM, head, .sums = target_logits, .picks = plan_picks(plan) + first};
   product(&p, TARGET, &shared);
 }
 
 // summaries[pick][segment] = what scoring needs of SEGMENT logits, which are never stored
 KERNEL void score_segments(int first, int count, global const Plan *restrict plan,
-                            global const Operand *normed, global const uchar *head,
-                            global float *restrict target_logits, global Summary *restrict summaries) {
+                           global const Operand *normed, global const uchar *head,
+                           global float *restrict target_logits, global Summary *restrict summaries) {
   local Shared shared;
-  const Product p = {plan, count, normed + first * STREAM, head, .sums = target_logits,
-                     .picks = plan_picks(plan) + first, .summaries = summaries};
+  const Product p = {plan,
+                     count,
+                     normed + first * STREAM,
+                     head,
+                     .sums = target_logits,
+                     .picks = plan_picks(plan) + first,
+                     .summaries = summaries};
   product(&p, SCORE, &shared);
 }
 #endif

@@ -9,43 +9,54 @@
 // since only groups with work read, and the next block needs all of that work.
 #include "fused.h"
 
+// All groups read the same few cache lines, which then answer slowly. So there
+// are COPIES of the boxes that all read, and each group reads one.
 typedef struct {
-  ulong qkv[3 * ATTENDED / 2];          // pairs of f16
-  ulong attended[SPLITS][ATTENDED / 2]; // pairs of f16, each over one split of the positions
-  ulong projected[STREAM];              // the residual stream after attention
-  ulong hidden[INNER / 2];              // pairs of f16
-  ulong stream[STREAM];                 // the residual stream between blocks
-  ulong log_mass[SPLITS][HEADS];        // of each split's softmax
-} Mail;
+  ulong qkv[3 * ATTENDED / 2];               // pairs of f16
+  ulong attended[ATTENDED / 2];              // pairs of f16
+  ulong projected[STREAM];                   // the residual stream after attention
+  ulong hidden[INNER / 2];                   // pairs of f16
+  ulong stream[STREAM];                      // the residual stream between blocks
+  ulong splits[HEADS][SPLITS][HEAD / 2 + 4]; // pairs of f16, then the logarithm of the softmax's denominator
+} __attribute__((aligned(128))) Mail;
 
-typedef char mail_fits_its_buffer[sizeof(Mail) <= MAIL_BYTES ? 1 : -1];
+typedef char mail_fits_its_buffer[COPIES * sizeof(Mail) <= MAIL_BYTES ? 1 : -1];
 
-INLINE void send(global ulong *box, uint index, uint word, uint tag) { post(box + index, upsample(tag, word)); }
+INLINE void send(global ulong *box, uint index, uint word, uint tag) {
+  post(box + index, upsample(tag, word));
+}
 
-// Sends a pair of the residual stream. Even columns come first in a box, so that
-// the letters that neighbouring items read are neighbours.
-INLINE void send_stream(global ulong *box, uint pair, float2 x, uint tag) {
-  send(box, pair, as_uint(x.x), tag);
-  send(box, STREAM / 2 + pair, as_uint(x.y), tag);
+// Sends to a box of the first copy, and to the same box of the others.
+INLINE void broadcast(global ulong *box, uint index, uint word, uint tag) {
+  UNROLL
+  for (int copy = 0; copy < COPIES; copy++)
+    send(box + copy * (sizeof(Mail) / 8), index, word, tag);
 }
 
 // For each i below count that is `wanted`, waits for the letter at `address` and
 // leaves its word in words[i]; the others get 0. Both are expressions of i.
-#define RECEIVE(words, count, wanted, address, tag, grid)                                                    \
-  do {                                                                                                       \
-    ulong letters[count];                                                                                    \
-    UNROLL for (int i = 0; i < (count); i++) letters[i] = upsample(tag, 0u);                                 \
-    if (!VENDOR)                                                                                             \
-      meet(); /* where items take turns, the group's own letters must be out */                              \
-    for (int looks = 1;; looks++) {                                                                          \
-      uint wrong = 0;                                                                                        \
-      UNROLL for (int i = 0; i < (count); i++) {                                                             \
-        if (wanted)                                                                                          \
-          letters[i] = peek(address);                                                                        \
-      }                                                                                                      \
-      UNROLL for (int i = 0; i < (count); i++) wrong |= (uint)(letters[i] >> 32) ^ (tag);                    \
-      if (!wrong || gives_up(grid, looks))                                                                   \
-        break;                                                                                               \
-    }                                                                                                        \
-    UNROLL for (int i = 0; i < (count); i++) words[i] = (uint)letters[i];                                    \
+#define RECEIVE(words, count, wanted, address, tag, grid)                       \
+  do {                                                                          \
+    ulong letters[count];                                                       \
+    UNROLL                                                                      \
+    for (int i = 0; i < (count); i++)                                           \
+      letters[i] = upsample(tag, 0u);                                           \
+    if (!VENDOR)                                                                \
+      meet(); /* where items take turns, the group's own letters must be out */ \
+    for (int looks = 1;; looks++) {                                             \
+      uint wrong = 0;                                                           \
+      UNROLL                                                                    \
+      for (int i = 0; i < (count); i++) {                                       \
+        if (wanted)                                                             \
+          letters[i] = peek(address);                                           \
+      }                                                                         \
+      UNROLL                                                                    \
+      for (int i = 0; i < (count); i++)                                         \
+        wrong |= (uint)(letters[i] >> 32) ^ (tag);                              \
+      if (!wrong || gives_up(grid, looks))                                      \
+        break;                                                                  \
+    }                                                                           \
+    UNROLL                                                                      \
+    for (int i = 0; i < (count); i++)                                           \
+      words[i] = (uint)letters[i];                                              \
   } while (0)

@@ -22,7 +22,8 @@ INLINE bool settle(Moments *moments, float2 sums) {
 INLINE void normalise(float8 normed[NORM_OCTETS], global const float *row, global const float *gain,
                       global const float *shift, local Scratch *scratch) {
   float8 x[NORM_OCTETS], gains[NORM_OCTETS];
-  UNROLL for (int i = 0; i < NORM_OCTETS; i++) {
+  UNROLL
+  for (int i = 0; i < NORM_OCTETS; i++) {
     const int octet = min(ITEM + i * GROUP, STREAM / 8 - 1);
     x[i] = ((global const float8 *)row)[octet];
     gains[i] = ((global const float8 *)gain)[octet];
@@ -32,20 +33,24 @@ INLINE void normalise(float8 normed[NORM_OCTETS], global const float *row, globa
   float2 sums;
   do {
     sums = 0;
-    UNROLL for (int i = 0; i < NORM_OCTETS; i++) {
+    UNROLL
+    for (int i = 0; i < NORM_OCTETS; i++) {
       const float8 off = select((float8)0, x[i] - moments.mean, count_from((ITEM + i * GROUP) * 8) < WIDTH);
       sums += (float2)(sum8(off), sum8(off * off));
     }
   } while (!settle(&moments, group_sum(sums, scratch)));
-  UNROLL for (int i = 0; i < NORM_OCTETS; i++) normed[i] += (x[i] - moments.mean) * moments.scale * gains[i];
+  UNROLL
+  for (int i = 0; i < NORM_OCTETS; i++)
+    normed[i] += (x[i] - moments.mean) * moments.scale * gains[i];
 }
 
 // Writes a row's norm for a product to read. If `copy` is not null, it gets the same as floats.
-INLINE void norm_row(global Operand *to, global float *copy, global const float *row, global const float *gain,
-                     global const float *shift, local Scratch *scratch) {
+INLINE void norm_row(global Operand *to, global float *copy, global const float *row,
+                     global const float *gain, global const float *shift, local Scratch *scratch) {
   float8 normed[NORM_OCTETS];
   normalise(normed, row, gain, shift, scratch);
-  UNROLL for (int i = 0; i < NORM_OCTETS; i++) {
+  UNROLL
+  for (int i = 0; i < NORM_OCTETS; i++) {
     const int octet = ITEM + i * GROUP;
     if (octet < STREAM / 8) {
       write8(to + octet * 8, normed[i]);

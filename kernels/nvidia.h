@@ -16,7 +16,8 @@ INLINE uint swap_bits(uint value, int mask) {
 INLINE float swap(float value, int mask) { return as_float(swap_bits(as_uint(value), mask)); }
 
 INLINE float4 lanes_sum(float4 v, int lanes, local Scratch *scratch) {
-  UNROLL for (int mask = 1; mask < 32; mask *= 2) {
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2) {
     if (mask < lanes)
       v += (float4)(swap(v.x, mask), swap(v.y, mask), swap(v.z, mask), swap(v.w, mask));
   }
@@ -24,7 +25,8 @@ INLINE float4 lanes_sum(float4 v, int lanes, local Scratch *scratch) {
 }
 
 INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
-  UNROLL for (int mask = 1; mask < 32; mask *= 2) {
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2) {
     if (mask < lanes)
       v = fmax(v, (float2)(swap(v.x, mask), swap(v.y, mask)));
   }
@@ -32,12 +34,15 @@ INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
 }
 
 INLINE float2 group_sum(float2 v, local Scratch *scratch) {
-  UNROLL for (int mask = 1; mask < 32; mask *= 2) v += (float2)(swap(v.x, mask), swap(v.y, mask));
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2)
+    v += (float2)(swap(v.x, mask), swap(v.y, mask));
   if (LANE == 0)
     scratch->sums[WARP] = v;
   meet();
   float2 sums[4] = {0, 0, 0, 0}; // four short chains of additions in place of a long one
-  UNROLL for (int warp = 0; warp < WARPS; warp++) {
+  UNROLL
+  for (int warp = 0; warp < WARPS; warp++) {
     sums[warp % 4] = warp < 4 ? scratch->sums[warp] : sums[warp % 4] + scratch->sums[warp];
   }
   meet();
@@ -70,8 +75,8 @@ INLINE uint pack(float2 v) {
 INLINE float2 unpack(uint word) {
   float x, y;
   __asm__("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
-      : "=f"(x), "=f"(y)
-      : "r"(word));
+          : "=f"(x), "=f"(y)
+          : "r"(word));
   return (float2)(x, y);
 }
 
@@ -87,7 +92,8 @@ INLINE void put2(local Operand *to, float2 v) { *(local uint *)to = pack(v); }
 INLINE uint local_address(local const Operand *p) { return (uint)(size_t)p; }
 
 INLINE void stage_halves8(local Operand *to, global const void *from) {
-  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from) : "memory");
+  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from)
+                   : "memory");
 }
 INLINE void stage8(local Operand *to, global const Operand *from) { stage_halves8(to, from); }
 INLINE void commit_stage(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
@@ -97,12 +103,12 @@ INLINE void commit_stage(void) { __asm__ volatile("cp.async.commit_group;" ::: "
 typedef uint4 Rows;
 typedef uint4 Columns;
 
-#define LOAD_MATRICES(form, address)                                                                         \
-  uint x, y, z, w;                                                                                           \
-  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];"                    \
-               : "=r"(x), "=r"(y), "=r"(z), "=r"(w)                                                          \
-               : "r"(local_address(address))                                                                 \
-               : "memory");                                                                                  \
+#define LOAD_MATRICES(form, address)                                                          \
+  uint x, y, z, w;                                                                            \
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                   : "=r"(x), "=r"(y), "=r"(z), "=r"(w)                                       \
+                   : "r"(local_address(address))                                              \
+                   : "memory");                                                               \
   return (uint4)(x, y, z, w)
 
 INLINE Rows load_rows(local const Operand *tile, int pitch) {
@@ -118,9 +124,9 @@ INLINE Columns load_across(local const Operand *tile, int pitch) {
 INLINE float4 mma(float4 sums, uint4 a, uint2 b) {
   float x = sums.x, y = sums.y, z = sums.z, w = sums.w;
   __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+                   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                   : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
+                   : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
   return (float4)(x, y, z, w);
 }
 
@@ -139,8 +145,8 @@ typedef Inputs Chunk; // at int8: the lane's 16 weights, then their scale
 INLINE uint4 load_once(global const uchar *from) {
   uint x, y, z, w;
   __asm__ volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
-               : "l"(from));
+                   : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                   : "l"(from));
   return (uint4)(x, y, z, w);
 }
 
@@ -161,8 +167,8 @@ INLINE Inputs load_inputs(global const Operand *chunk, int precision) {
 INLINE uint dequantise(uint bytes, uint which, uint scales) {
   uint pair;
   __asm__("{ prmt.b32 %0, %1, 0x64646464, %2; sub.rn.f16x2 %0, %0, %3; mul.rn.f16x2 %0, %0, %4; }"
-      : "=&r"(pair)
-      : "r"(bytes ^ 0x80808080), "r"(which), "r"(0x64806480), "r"(scales));
+          : "=&r"(pair)
+          : "r"(bytes ^ 0x80808080), "r"(which), "r"(0x64806480), "r"(scales));
   return pair;
 }
 
@@ -229,10 +235,12 @@ INLINE uint arrivals(global uint *count) {
   return value;
 }
 
-INLINE void prefetch_line(global const void *line) { __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(line)); }
+INLINE void prefetch_line(global const void *line) {
+  __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
 
 INLINE void prefetch_bytes(global const uchar *from, int bytes) {
-#if VENDOR >= 90 && !defined(LINES)
+#if VENDOR >= 90
   if (ITEM == GROUP - 1 && bytes > 0)
     __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else

@@ -135,14 +135,13 @@ INLINE float4 add_dots(float4 sums, Rows rows, float4 left, float4 right) {
 }
 
 INLINE float8 multiply(float8 sums, Rows rows, Columns columns) {
-  return (float8)(add_dots(sums.lo, rows, columns.a, columns.b), add_dots(sums.hi, rows, columns.c, columns.d));
+  return (float8)(add_dots(sums.lo, rows, columns.a, columns.b),
+                  add_dots(sums.hi, rows, columns.c, columns.d));
 }
 
 // No device runs the rest for speed: it lets a CPU test the fused launches.
 
-typedef struct {
-  float8 octets[CHUNK / 8];
-} Inputs;
+typedef global const Operand *Inputs;
 
 typedef struct {
   global const uchar *rows;
@@ -153,12 +152,7 @@ INLINE Chunk load_chunk(global const uchar *rows, int precision, int depth, int 
   return (Chunk){rows, depth, chunk};
 }
 
-INLINE Inputs load_inputs(global const Operand *chunk, int precision) {
-  Inputs inputs;
-  for (int i = 0; i < CHUNK / 8; i++)
-    inputs.octets[i] = vload8(i, chunk);
-  return inputs;
-}
+INLINE Inputs load_inputs(global const Operand *chunk, int precision) { return chunk; }
 
 INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chunk, int precision) {
   const int pitch = row_bytes(precision, chunk.depth);
@@ -167,8 +161,8 @@ INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chun
   for (int i = 0; i < CHUNK / 8; i++) {
     const float8 left = weights8(row, precision, chunk.depth, chunk.chunk * CHUNK + i * 8);
     const float8 right = weights8(row + pitch, precision, chunk.depth, chunk.chunk * CHUNK + i * 8);
-    sums += (float4)(sum8(upper.octets[i] * left), sum8(upper.octets[i] * right), sum8(lower.octets[i] * left),
-                     sum8(lower.octets[i] * right));
+    const float8 up = read8(upper + i * 8), low = read8(lower + i * 8);
+    sums += (float4)(sum8(up * left), sum8(up * right), sum8(low * left), sum8(low * right));
   }
   return sums;
 }
@@ -180,7 +174,8 @@ INLINE float4 dot_chunk(float4 sums, local const uint *inputs, Chunk chunk, int 
   global const uchar *row = chunk.rows + (LANE >> 2) * row_bytes(precision, chunk.depth);
 #pragma unroll 1
   for (int i = 0; i < CHUNK / 8 && LANE % 4 == 0; i++)
-    sums.x += sum8(widen8(vload4(i, inputs)) * weights8(row, precision, chunk.depth, chunk.chunk * CHUNK + i * 8));
+    sums.x +=
+        sum8(widen8(vload4(i, inputs)) * weights8(row, precision, chunk.depth, chunk.chunk * CHUNK + i * 8));
   return sums;
 }
 

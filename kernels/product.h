@@ -20,9 +20,9 @@ typedef struct {
   global const Operand *inputs;
   global const uchar *weights;
   global const float *bias;
-  global Operand *outputs; // QKV and UP
-  global float *sums;      // the residual stream, the logits, or the targets' logits
-  global Cached *kv;       // QKV
+  global Operand *outputs;          // QKV and UP
+  global float *sums;               // the residual stream, the logits, or the targets' logits
+  global Cached *kv;                // QKV
   global const float *gain, *shift; // QKV and UP, for a product that normalises `sums` itself
   global const Pick *picks;         // TARGET and SCORE
   global Summary *summaries;        // SCORE

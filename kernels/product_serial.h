@@ -5,7 +5,6 @@
 // for each.
 #include "product.h"
 
-
 #if VECTOR == 16
 typedef float16 Vector;
 #define vector_weights weights16
@@ -22,20 +21,26 @@ INLINE void multiply_rows(const Product *p, int phase, int row, int rows, int co
   const int depth = depth_of(phase);
   global const uchar *weights[8];
   Vector sums[ROWS_AT_ONCE][8];
-  UNROLL for (int i = 0; i < 8; i++) {
+  UNROLL
+  for (int i = 0; i < 8; i++) {
     weights[i] = column_weights(p, phase, column + i);
-    UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) sums[r][i] = 0;
+    UNROLL
+    for (int r = 0; r < ROWS_AT_ONCE; r++)
+      sums[r][i] = 0;
   }
   for (int at = 0; at < depth; at += VECTOR) {
-    UNROLL for (int i = 0; i < 8; i++) {
+    UNROLL
+    for (int i = 0; i < 8; i++) {
       const Vector w = vector_weights(weights[i], precision_of(phase), depth, at);
-      UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
+      UNROLL
+      for (int r = 0; r < ROWS_AT_ONCE; r++) {
         if (r < rows)
           sums[r][i] += w * *(global const Vector *)(p->inputs + (row + r) * depth + at);
       }
     }
   }
-  UNROLL for (int r = 0; r < ROWS_AT_ONCE; r++) {
+  UNROLL
+  for (int r = 0; r < ROWS_AT_ONCE; r++) {
     if (r >= rows)
       continue;
     const Vector *s = sums[r];

@@ -34,11 +34,13 @@ INLINE void stage(const Product *p, int phase, int first_row, int first_column, 
   const int at = step * DEPTH + offset;
   if (step < depth / DEPTH) {
     global const Operand *inputs = p->inputs + (first_row + line) * depth + at;
-    UNROLL for (int row = 0; row < TILE_ROWS; row += ROWS_AT_ONCE) {
+    UNROLL
+    for (int row = 0; row < TILE_ROWS; row += ROWS_AT_ONCE) {
       if (TILE_ROWS % ROWS_AT_ONCE == 0 || row + line < TILE_ROWS)
         stage8(shared->inputs[buffer] + (row + line) * PITCH + offset, inputs + row * depth);
     }
-    UNROLL for (int column = 0; column < TILE_COLUMNS; column += ROWS_AT_ONCE) {
+    UNROLL
+    for (int column = 0; column < TILE_COLUMNS; column += ROWS_AT_ONCE) {
       if (TILE_COLUMNS % ROWS_AT_ONCE != 0 && column + line >= TILE_COLUMNS)
         continue;
       const bool whole = phase != TARGET && columns_of(phase) % TILE_COLUMNS == 0;
@@ -62,17 +64,20 @@ INLINE void summarise_band(const Product *p, const float8 sums[SPANS][2], int ro
                            local Scratch *scratch) {
   float8 logits[2][SPANS];
   float2 top = ABSENT;
-  UNROLL for (int span = 0; span < SPANS; span++) {
+  UNROLL
+  for (int span = 0; span < SPANS; span++) {
     logits[0][span] = mask_logits(upper_octet(sums[span]), column + span * 32);
     logits[1][span] = mask_logits(lower_octet(sums[span]), column + span * 32);
     top = fmax(top, (float2)(max8(logits[0][span]), max8(logits[1][span])));
   }
   top = lanes_max(top, 4, scratch);
-  UNROLL for (int side = 0; side < 2; side++) {
+  UNROLL
+  for (int side = 0; side < 2; side++) {
     const int r = row + 8 * side, target = p->picks[min(r, p->rows - 1)].target;
     const float target_logit = p->sums[min(r, p->rows - 1)], row_top = side ? top.y : top.x;
     float4 weighed = 0;
-    UNROLL for (int span = 0; span < SPANS; span++) {
+    UNROLL
+    for (int span = 0; span < SPANS; span++) {
       weighed += weigh8(logits[side][span], column + span * 32, row_top, target, target_logit);
     }
     weighed = lanes_sum(weighed, 4, scratch);
@@ -91,7 +96,8 @@ INLINE void product(const Product *p, int phase, local Shared *shared) {
   const int warp_row = WARP % WARPS_DOWN * WARP_ROWS, warp_column = WARP / WARPS_DOWN * WARP_COLUMNS;
   const int row = first_row + warp_row + LANE / 4, column = first_column + warp_column + LANE % 4 * 8;
 
-  UNROLL for (int step = 0; step < STAGES - 1; step++) {
+  UNROLL
+  for (int step = 0; step < STAGES - 1; step++) {
     if (step < steps)
       stage(p, phase, first_row, first_column, step, step, shared);
     else
@@ -99,11 +105,14 @@ INLINE void product(const Product *p, int phase, local Shared *shared) {
   }
 
   float8 sums[BANDS][SPANS][2];
-  UNROLL for (int band = 0; band < BANDS; band++) {
-    UNROLL for (int span = 0; span < SPANS; span++) {
+  UNROLL
+  for (int band = 0; band < BANDS; band++) {
+    UNROLL
+    for (int span = 0; span < SPANS; span++) {
       const int r = row + band * 16, c = column + span * 32;
       const bool inside = columns_of(phase) % TILE_COLUMNS == 0 || c < columns;
-      const float8 upper = inside ? begin8(p, phase, r, c) : 0, lower = inside ? begin8(p, phase, r + 8, c) : 0;
+      const float8 upper = inside ? begin8(p, phase, r, c) : 0,
+                   lower = inside ? begin8(p, phase, r + 8, c) : 0;
       sums[band][span][0] = (float8)(upper.s01, lower.s01, upper.s23, lower.s23);
       sums[band][span][1] = (float8)(upper.s45, lower.s45, upper.s67, lower.s67);
     }
@@ -115,33 +124,43 @@ INLINE void product(const Product *p, int phase, local Shared *shared) {
     AWAIT_STAGES(STAGES - 2);
 #endif
     meet();
-    stage(p, phase, first_row, first_column, step + STAGES - 1, buffer == 0 ? STAGES - 1 : buffer - 1, shared);
+    stage(p, phase, first_row, first_column, step + STAGES - 1, buffer == 0 ? STAGES - 1 : buffer - 1,
+          shared);
 #if STAGES == 1
     AWAIT_STAGES(0);
     meet();
 #endif
     local const Operand *inputs = shared->inputs[buffer] + warp_row * PITCH;
     local const Operand *weights = shared->weights[buffer] + warp_column * PITCH;
-    UNROLL for (int at = 0; at < DEPTH; at += STEP) {
+    UNROLL
+    for (int at = 0; at < DEPTH; at += STEP) {
       Rows rows[BANDS];
       Columns tiles[2 * SPANS];
-      UNROLL for (int i = 0; i < BANDS; i++) rows[i] = load_rows(inputs + i * 16 * PITCH + at, PITCH);
-      UNROLL for (int i = 0; i < 2 * SPANS; i++) tiles[i] = load_columns(weights + i * 16 * PITCH + at, PITCH);
-      UNROLL for (int band = 0; band < BANDS; band++) {
-        UNROLL for (int i = 0; i < 2 * SPANS; i++) {
+      UNROLL
+      for (int i = 0; i < BANDS; i++)
+        rows[i] = load_rows(inputs + i * 16 * PITCH + at, PITCH);
+      UNROLL
+      for (int i = 0; i < 2 * SPANS; i++)
+        tiles[i] = load_columns(weights + i * 16 * PITCH + at, PITCH);
+      UNROLL
+      for (int band = 0; band < BANDS; band++) {
+        UNROLL
+        for (int i = 0; i < 2 * SPANS; i++) {
           sums[band][i / 2][i % 2] = multiply(sums[band][i / 2][i % 2], rows[band], tiles[i]);
         }
       }
     }
   }
 
-  UNROLL for (int band = 0; band < BANDS; band++) {
+  UNROLL
+  for (int band = 0; band < BANDS; band++) {
     const int r = row + band * 16;
     if (phase == SCORE) {
       summarise_band(p, sums[band], r, column, &shared->scratch);
       continue;
     }
-    UNROLL for (int span = 0; span < SPANS; span++) {
+    UNROLL
+    for (int span = 0; span < SPANS; span++) {
       const int c = column + span * 32;
       if (c < columns && r < p->rows)
         emit8(p, phase, r, c, upper_octet(sums[band][span]));

@@ -15,8 +15,10 @@ typedef struct {
 } Shared;
 
 INLINE void load_octets(float8 weights[8], const Product *p, int phase, int column, int octet) {
-  UNROLL for (int i = 0; i < 8; i++) {
-    weights[i] = weights8(column_weights(p, phase, column + i), precision_of(phase), depth_of(phase), octet * 8);
+  UNROLL
+  for (int i = 0; i < 8; i++) {
+    weights[i] =
+        weights8(column_weights(p, phase, column + i), precision_of(phase), depth_of(phase), octet * 8);
   }
 }
 
@@ -33,7 +35,8 @@ INLINE void product(const Product *p, int phase, local Shared *shared) {
     float8 normed[NORM_OCTETS];
     load_octets(weights, p, phase, column, min(ITEM, octets - 1)); // they travel during the norm
     normalise(normed, p->sums + row * STREAM, p->gain, p->shift, &shared->scratch);
-    UNROLL for (int i = 0; i < NORM_OCTETS; i++) {
+    UNROLL
+    for (int i = 0; i < NORM_OCTETS; i++) {
       if (ITEM + i * GROUP < octets) {
         if (i > 0)
           load_octets(weights, p, phase, column, ITEM + i * GROUP);
@@ -51,13 +54,17 @@ INLINE void product(const Product *p, int phase, local Shared *shared) {
   meet();
   if (ITEM < PARTS * 8) {
     float part = 0;
-    UNROLL for (int at = 0; at < GROUP * 8; at += PARTS * 8) part += shared->sums[at + ITEM];
+    UNROLL
+    for (int at = 0; at < GROUP * 8; at += PARTS * 8)
+      part += shared->sums[at + ITEM];
     shared->parts[ITEM] = part;
   }
   meet();
   if (ITEM == 0) {
     sums = 0;
-    UNROLL for (int part = 0; part < PARTS; part++) sums += ((local float8 *)shared->parts)[part];
+    UNROLL
+    for (int part = 0; part < PARTS; part++)
+      sums += ((local float8 *)shared->parts)[part];
     emit8(p, phase, row, column, sums);
   }
 }

@@ -85,7 +85,8 @@ INLINE ulong gumbel_winner(const Leaders *leaders, ulong best, float coldness, g
   for (int i = ITEM; i < candidates(leaders); i += GROUP) {
     const ulong key = candidate(leaders, i);
     const float weight = log_weight(key, best, coldness);
-    if (key >= leaders->floor && weight + MOST_NOISE > key_logit(winner) && (min_p == 0 || exp(weight) >= min_p))
+    if (key >= leaders->floor && weight + MOST_NOISE > key_logit(winner) &&
+        (min_p == 0 || exp(weight) >= min_p))
       winner = max(winner, key_of(weight + gumbel_noise(noise_key, key_id(key)), key_id(key)));
   }
   const int id = key_id(group_max(winner, scratch));
@@ -156,8 +157,8 @@ INLINE void select_pick(global const Plan *plan, int index, global const float *
   const float top = key_logit(best);
   const float log_mass = log(group_sum((float2)(mine.mass * native_exp(mine.top - top), 0), scratch).x);
   if (pick->top > 0)
-    report_leaders(report_at(report, pick->output), find_leaders(logits, pick->top, ranking, scratch),
-                   top, log_mass, ranking);
+    report_leaders(report_at(report, pick->output), find_leaders(logits, pick->top, ranking, scratch), top,
+                   log_mass, ranking);
 
   Result result = {0, 0, 0, 0};
   if (pick->want == WANT_SCORE) {

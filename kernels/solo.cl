@@ -9,11 +9,12 @@
 #include "solo_product.h"
 
 // Starts the group's own columns of the residual stream.
-INLINE void embed_own(const Solo *solo, global const Plan *plan, global const int *history, local Shared *shared) {
+INLINE void embed_own(const Solo *solo, global const Plan *plan, global const int *history,
+                      local Shared *shared) {
   for (int own = ITEM; own < share_of(DOWN) * 4 && is_busy(DOWN); own += GROUP) {
     const uint pair = first_tile(DOWN) * 4 + own;
-    const float8 octet =
-        embed8(plan_rows(plan), history, solo->master + AT_TOKENS, vector_at(solo->master, AT_POSITIONS), pair / 4 * 8);
+    const float8 octet = embed8(plan_rows(plan), history, solo->master + AT_TOKENS,
+                                vector_at(solo->master, AT_POSITIONS), pair / 4 * 8);
     const float4 quad = pair & 2 ? octet.hi : octet.lo;
     shared->stream[own] = pair & 1 ? quad.hi : quad.lo;
     if (pair >= UNIT * share_of(DOWN) * 4)
@@ -28,34 +29,33 @@ KERNEL void solo_cycle(global Plan *plan, global const uchar *master, global Cac
   Grid grid = join_grid(plan, report);
   stamp(&grid);
   Solo solo = {master, mail, kv, logits, *plan_rows(plan), .tag = plan->tag};
-  Ahead ahead;
-  load_ahead(&ahead, &solo, 0, QKV);
+  prefetch_product(&solo, 0, QKV);
   prefetch_vectors(master, 0);
-  solo.splits = min(CEIL(solo.row.position + 1, 4 * TEAMS), SPLITS);
+  solo.splits = min(CEIL(solo.row.position + 1, 4 * TEAMS), clamp(GROUPS / HEADS, 1, SPLITS));
   embed_own(&solo, plan, history, &shared);
 
 #pragma unroll 1
   for (int block = 0; block < BLOCKS; block++) {
-    product(&solo, &ahead, block, QKV, &grid, &shared);
+    product(&solo, block, QKV, &grid, &shared);
     stamp(&grid);
     // The last groups attend, since they have the least share in the products.
 #pragma unroll 1
     for (uint task = GROUPS - 1 - UNIT; task < HEADS * solo.splits; task += GROUPS)
       attend(&solo, block, task % HEADS, task / HEADS, &grid, &shared);
     prefetch_vectors(master, block + 1);
-    if (KVPF == 1) prefetch_sweep(&solo, plan, block + 1);
-    product(&solo, &ahead, block, PROJECTION, &grid, &shared);
-    product(&solo, &ahead, block, UP, &grid, &shared);
-    if (KVPF == 2) prefetch_sweep(&solo, plan, block + 1);
-    product(&solo, &ahead, block, DOWN, &grid, &shared);
+    product(&solo, block, PROJECTION, &grid, &shared);
+    product(&solo, block, UP, &grid, &shared);
+    prefetch_sweep(&solo, plan, block + 1);
+    product(&solo, block, DOWN, &grid, &shared);
   }
-  product(&solo, &ahead, BLOCKS, LOGIT, &grid, &shared);
+  product(&solo, BLOCKS, LOGIT, &grid, &shared);
 
   reach_barrier(&grid);
   if (UNIT != 0)
     return;
   pass_barrier(&grid);
   stamp(&grid);
-  select_pick(plan, 0, logits, (Slots){history, biases, adjusted}, report, &shared.phase.ranking, &shared.scratch);
+  select_pick(plan, 0, logits, (Slots){history, biases, adjusted}, report, &shared.phase.ranking,
+              &shared.scratch);
   stamp(&grid);
 }

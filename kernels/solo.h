@@ -11,7 +11,7 @@ typedef struct {
   uint inputs[MOST_CHUNKS][WARPS][CHUNK / 2] ALIGNED;
   float parts[2][WARPS][RING * 8] ALIGNED; // each warp's sums, for two rounds in turn
   float2 stream[SHARE(STREAM) * 4];        // the group's own columns of the residual stream
-  uint qkv[3][HEAD / 2] ALIGNED;
+  uint qkv[3 * HEAD / 2] ALIGNED;          // of one head
   Scratch scratch;
   union {
     Merge merge;
@@ -29,9 +29,3 @@ typedef struct {
   uint tag;   // of block 0's letters
   int turn;   // which of the parts the latest round used
 } Solo;
-#ifndef EARLY
-#define EARLY 1
-#endif
-#ifndef KVPF
-#define KVPF 1
-#endif

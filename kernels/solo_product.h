@@ -5,15 +5,19 @@
 // tiles as that makes are a round. Nearly every instruction after the mail has
 // come adds to the time of a token, so all sizes are known to the compiler.
 #include "solo.h"
-#include "solo_inputs.h"
+#include "solo_stream.h"
 
 INLINE int share_of(int phase) { return SHARE(columns_of(phase)); }
 INLINE int chunks_of(int phase) { return CEIL(depth_of(phase) / CHUNK, WARPS); }
-INLINE int round_of(int phase) { return CEIL(share_of(phase), CEIL(share_of(phase), max(RING / chunks_of(phase), 1))); }
+INLINE int round_of(int phase) {
+  return CEIL(share_of(phase), CEIL(share_of(phase), max(RING / chunks_of(phase), 1)));
+}
 INLINE bool is_busy(int phase) { return UNIT * share_of(phase) < columns_of(phase) / 8; }
 
 // The last busy group starts early, so that its share is whole too.
-INLINE uint first_tile(int phase) { return min(UNIT * share_of(phase), columns_of(phase) / 8 - share_of(phase)); }
+INLINE uint first_tile(int phase) {
+  return min(UNIT * share_of(phase), columns_of(phase) / 8 - share_of(phase));
+}
 
 // Asks for the weights of so many of the group's tiles, from its tile `from` on.
 INLINE void prefetch_tiles(const Product *p, int phase, int from, int tiles) {
@@ -37,17 +41,22 @@ INLINE void prefetch_next_product(const Solo *solo, int block, int phase) {
     prefetch_product(solo, block, LOGIT);
 }
 
-INLINE void receive_inputs(const Solo *solo, const Norm *norm, int block, int phase, const Grid *grid,
+// Item n takes the pairs n, n + GROUP, … of the inputs, so a warp gets whole
+// chunks: the very ones that it will multiply.
+INLINE void receive_inputs(const Solo *solo, const Product *p, int block, int phase, const Grid *grid,
                            local Shared *shared) {
-  global const Mail *mail = solo->mail;
+  global const Mail *mail = solo->mail + UNIT % COPIES;
+  const uint tag = solo->tag + block;
   uint pairs[MOST_CHUNKS];
   if (phase == PROJECTION)
-    receive_attended(pairs, solo->splits, mail, solo->tag + block, grid);
+    RECEIVE(pairs, CEIL(ATTENDED / 2, GROUP), has_pair(i, ATTENDED), mail->attended + ITEM + i * GROUP, tag,
+            grid);
   else if (phase == DOWN)
-    receive_hidden(pairs, mail, solo->tag + block, grid);
+    RECEIVE(pairs, CEIL(INNER / 2, GROUP), has_pair(i, INNER), mail->hidden + ITEM + i * GROUP, tag, grid);
   else
-    receive_stream(pairs, norm, phase == UP ? mail->projected : mail->stream, solo->tag + block, grid, &shared->scratch);
-  UNROLL for (int n = 0; n < MOST_CHUNKS; n++) {
+    receive_stream(pairs, p, phase == UP ? mail->projected : mail->stream, tag, grid, &shared->scratch);
+  UNROLL
+  for (int n = 0; n < MOST_CHUNKS; n++) {
     if (n < chunks_of(phase))
       place_inputs(shared->inputs[n][WARP], pairs[n], precision_of(phase));
   }
@@ -63,13 +72,14 @@ INLINE void emit2(const Solo *solo, int block, int phase, uint own, float2 sums,
     send_stream(phase == DOWN ? mail->stream : mail->projected, pair, sums, tag + (phase == DOWN));
     shared->stream[own] = sums;
   } else if (phase == UP) {
-    send(mail->hidden, pair, pack(activate2(sums)), tag);
+    broadcast(mail->hidden, pair, pack(activate2(sums)), tag);
   } else if (phase == LOGIT) {
     ((global float2 *)solo->logits)[pair] = select(sums, (float2)ABSENT, 2 * pair + (uint2)(0, 1) >= VOCAB);
   } else {
     send(mail->qkv, pair, pack(sums), tag);
     if (pair >= ATTENDED / 2)
-      *(global uint *)(solo->kv + kv_column_at(solo->row.page + block, solo->row.position, 2 * pair)) = pack(sums);
+      *(global uint *)(solo->kv + kv_column_at(solo->row.page + block, solo->row.position, 2 * pair)) =
+          pack(sums);
   }
 }
 
@@ -78,95 +88,72 @@ INLINE void emit2(const Solo *solo, int block, int phase, uint own, float2 sums,
 // Loads the warp's weights for the round that starts with the group's tile `from`.
 INLINE void load_round(Chunk ring[RING_ROOM], const Product *p, int phase, int from) {
   global const uchar *weights = column_weights(p, phase, (first_tile(phase) + from) * 8);
-  UNROLL for (int i = 0; i < RING_ROOM; i++) {
+  UNROLL
+  for (int i = 0; i < RING_ROOM; i++) {
     const int tile = i / chunks_of(phase), n = i % chunks_of(phase);
     if (tile < round_of(phase) && from + tile < share_of(phase) && has_pair(n, depth_of(phase)))
-      ring[i] = load_chunk(weights + tile * 8 * pitch_of(phase), precision_of(phase), depth_of(phase), WARP + n * WARPS);
+      ring[i] = load_chunk(weights + tile * 8 * pitch_of(phase), precision_of(phase), depth_of(phase),
+                           WARP + n * WARPS);
   }
 }
 
 INLINE void multiply_round(local float *parts, const Chunk ring[RING_ROOM], int phase, int from,
                            local const Shared *shared) {
   float4 sums[RING];
-  UNROLL for (int tile = 0; tile < RING; tile++) sums[tile] = 0;
-  UNROLL for (int i = 0; i < RING_ROOM; i++) {
+  UNROLL
+  for (int tile = 0; tile < RING; tile++)
+    sums[tile] = 0;
+  UNROLL
+  for (int i = 0; i < RING_ROOM; i++) {
     const int tile = i % round_of(phase), n = i / round_of(phase);
-    if (n < chunks_of(phase) && (from + tile < share_of(phase) || share_of(phase) % round_of(phase) == 0) && has_pair(n, depth_of(phase)))
-      sums[tile] = dot_chunk(sums[tile], shared->inputs[n][WARP], ring[tile * chunks_of(phase) + n], precision_of(phase));
+    if (n < chunks_of(phase) && (from + tile < share_of(phase) || share_of(phase) % round_of(phase) == 0) &&
+        has_pair(n, depth_of(phase)))
+      sums[tile] = dot_chunk(sums[tile], shared->inputs[n][WARP], ring[tile * chunks_of(phase) + n],
+                             precision_of(phase));
   }
-  UNROLL for (int tile = 0; tile < RING; tile++) {
+  UNROLL
+  for (int tile = 0; tile < RING; tile++) {
     if (tile < round_of(phase) && LANE % 4 == 0)
       parts[tile * 8 + LANE / 4] = dot_result(sums[tile]);
   }
 }
 
-// What a product loads before its mail comes.
-typedef struct {
-  Chunk ring[RING_ROOM];
-  Norm norm;
-  float2 bias;
-} Ahead;
-
-INLINE global const float2 *own_biases(const Product *p, int phase) {
-  return (global const float2 *)p->bias + first_tile(phase) * 4;
-}
-
-INLINE void load_ahead(Ahead *ahead, const Solo *solo, int block, int phase) {
-  const Product p = tensors_of(solo->master, block, phase);
-  if (!is_busy(phase))
-    return;
-  load_round(ahead->ring, &p, phase, 0);
-  if (!joins_stream(phase))
-    load_norm(&ahead->norm, &p);
-  ahead->bias = phase != LOGIT && ITEM < round_of(phase) * 4 ? own_biases(&p, phase)[ITEM] : 0;
-}
-
-INLINE void load_next_product(Ahead *ahead, const Solo *solo, int block, int phase) {
-  if (phase < DOWN)
-    load_ahead(ahead, solo, block, phase + 1);
-  else if (phase == DOWN && block + 1 < BLOCKS)
-    load_ahead(ahead, solo, block + 1, QKV);
-  else if (phase == DOWN)
-    load_ahead(ahead, solo, block, LOGIT);
-}
-
-// Computes a product from what was loaded ahead, and loads ahead for the next.
-INLINE void product(Solo *solo, Ahead *ahead, int block, int phase, Grid *grid, local Shared *shared) {
+INLINE void product(Solo *solo, int block, int phase, Grid *grid, local Shared *shared) {
   const Product p = tensors_of(solo->master, block, phase);
   const int round = round_of(phase), share = share_of(phase);
-  if (share <= PREFETCH * round || !is_busy(phase))
-    prefetch_next_product(solo, block, phase);
   if (!is_busy(phase)) {
-    load_next_product(ahead, solo, block, phase);
+    prefetch_next_product(solo, block, phase);
     return;
   }
-  receive_inputs(solo, &ahead->norm, block, phase, grid, shared);
+  Chunk ring[RING_ROOM];
+  load_round(ring, &p, phase, 0);
+  global const float2 *biases = (global const float2 *)p.bias + first_tile(phase) * 4;
+  float2 bias = phase != LOGIT && ITEM < round * 4 ? biases[ITEM] : 0;
+  if (share <= PREFETCH * round)
+    prefetch_next_product(solo, block, phase);
+  receive_inputs(solo, &p, block, phase, grid, shared);
   stamp(grid);
 
 #pragma unroll 1
   for (int from = 0; from < share; from += round) {
     const int turn = solo->turn ^= 1, own = from * 4 + ITEM;
-    const float2 bias = ahead->bias;
     if (PREFETCH && from + PREFETCH * round < share) {
       prefetch_tiles(&p, phase, from + PREFETCH * round, round);
       if (from + (PREFETCH + 1) * round >= share)
         prefetch_next_product(solo, block, phase);
     }
-    multiply_round(shared->parts[turn][WARP], ahead->ring, phase, from, shared);
-    if (from + round < share) {
-      load_round(ahead->ring, &p, phase, from + round);
-      if (phase != LOGIT && ITEM < round * 4 && own + round * 4 < share * 4)
-        ahead->bias = own_biases(&p, phase)[own + round * 4];
-    } else if (EARLY == 1) {
-      load_next_product(ahead, solo, block, phase);
-    }
+    multiply_round(shared->parts[turn][WARP], ring, phase, from, shared);
+    if (from + round < share)
+      load_round(ring, &p, phase, from + round);
     meet();
     if (ITEM < round * 4 && own < share * 4 && first_tile(phase) * 4 + own >= UNIT * share * 4) {
       float2 sums[4] = {bias, 0, 0, 0};
-      UNROLL for (int warp = 0; warp < WARPS; warp++) sums[warp % 4] += ((local float2 *)shared->parts[turn][warp])[ITEM];
+      UNROLL
+      for (int warp = 0; warp < WARPS; warp++)
+        sums[warp % 4] += ((local float2 *)shared->parts[turn][warp])[ITEM];
       emit2(solo, block, phase, own, (sums[0] + sums[1]) + (sums[2] + sums[3]), shared);
     }
+    if (phase != LOGIT && ITEM < round * 4 && own + round * 4 < share * 4)
+      bias = biases[own + round * 4];
   }
-  if (EARLY == 0)
-    load_next_product(ahead, solo, block, phase);
 }

@@ -3,6 +3,7 @@ package desc
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -87,16 +88,16 @@ func (n *binder) coil(block int) coil {
 	attention := []any{m.plan, m.queries, kv, layer, n.attentionScale(block), m.attended}
 	return coil{
 		qkvNorm: n.step(p.rows, "norm", m.residual, view("ln_1.weight"), view("ln_1.bias"), m.normed),
-		qkv: n.product("coil_qkv", 3*s.Attended(), m.plan, m.residual, view("ln_1.weight"), view("ln_1.bias"), m.normed,
-			view("attn.c_attn.weight"), view("attn.c_attn.bias"), m.queries, kv, layer),
+		qkv: n.product("coil_qkv", 3*s.Attended(), m.plan, vector{m.residual}, vector{view("ln_1.weight")},
+			vector{view("ln_1.bias")}, tiled{m.normed}, view("attn.c_attn.weight"), view("attn.c_attn.bias"), m.queries, kv, layer),
 		attentionRow:   n.step(p.attentionRow, "attention_row", attention...),
 		attentionTiled: n.step(p.attentionTiled, "attention_tiled", attention...),
-		projection: n.product("coil_projection", s.Stream(), m.plan, m.attended,
+		projection: n.product("coil_projection", s.Stream(), tiled{m.plan}, m.attended,
 			view("attn.c_proj.weight"), view("attn.c_proj.bias"), m.residual),
 		upNorm: n.step(p.rows, "norm", m.residual, view("ln_2.weight"), view("ln_2.bias"), m.normed),
-		up: n.product("coil_up", s.Hidden(), m.plan, m.residual, view("ln_2.weight"), view("ln_2.bias"), m.normed,
-			view("mlp.c_fc.weight"), view("mlp.c_fc.bias"), m.hidden),
-		down: n.product("coil_down", s.Stream(), m.plan, m.hidden,
+		up: n.product("coil_up", s.Hidden(), tiled{m.plan}, vector{m.residual}, vector{view("ln_2.weight")},
+			vector{view("ln_2.bias")}, tiled{m.normed}, view("mlp.c_fc.weight"), view("mlp.c_fc.bias"), m.hidden),
+		down: n.product("coil_down", s.Stream(), tiled{m.plan}, m.hidden,
 			view("mlp.c_proj.weight"), view("mlp.c_proj.bias"), m.residual),
 	}
 }
@@ -109,12 +110,35 @@ func (d *design) segments(p *program) int {
 	return d.sizes.Logits() / segment
 }
 
+// These arguments of a product are for the vector shape alone, or for the others.
+// Elsewhere they are null, since each buffer adds to the cost of a launch.
+type (
+	vector struct{ buffer *cl.MemObject }
+	tiled  struct{ buffer *cl.MemObject }
+)
+
 func (n *binder) product(name string, columns int, args ...any) productStep {
 	product := productStep{columns: columns}
 	for shape, p := range n.programs.products {
-		product.shapes[shape] = n.step(p, name, args...)
+		own := slices.Clone(args)
+		for i, arg := range args {
+			switch arg := arg.(type) {
+			case vector:
+				own[i] = bufferIf(shape == vectorShape, arg.buffer)
+			case tiled:
+				own[i] = bufferIf(shape != vectorShape, arg.buffer)
+			}
+		}
+		product.shapes[shape] = n.step(p, name, own...)
 	}
 	return product
+}
+
+func bufferIf(wanted bool, buffer *cl.MemObject) *cl.MemObject {
+	if wanted {
+		return buffer
+	}
+	return nil
 }
 
 func (n *binder) step(p *program, name string, args ...any) step {

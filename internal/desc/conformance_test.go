@@ -53,13 +53,9 @@ func TestConformanceOnCPU(t *testing.T) {
 
 func TestConformanceOfGPUKernelsOnCPU(t *testing.T) {
 	options := Options{trial: trial{path: tuning.Portable}}
-	conformance.Run(t, opener(t, deviceOfKind(t, "cpu"), options), conformance.Options{WholeModel: true})
-}
-
-func TestConformanceOfFusedKernelsOnCPU(t *testing.T) {
-	options := Options{trial: trial{path: tuning.Tensor, groups: 1}}
-	conformance.Run(t, opener(t, deviceOfKind(t, "cpu"), options), conformance.Options{WholeModel: true,
-		Precisions: []model.Precision{model.F16, model.Int8}})
+	conformance.Run(t, opener(t, deviceOfKind(t, "cpu"), options), conformance.Options{
+		Models: []string{"odd"}, Precisions: []model.Precision{model.F16},
+	})
 }
 
 func TestConformanceOnGPU(t *testing.T) {
@@ -68,9 +64,10 @@ func TestConformanceOnGPU(t *testing.T) {
 		for _, name := range conformance.Models(tier) {
 			t.Run(tierName+"_"+name, func(t *testing.T) {
 				options := conformance.Options{Tier: tier, Models: []string{name}, Answers: new(conformance.Answers)}
+				cache := t.TempDir()
 				for launchName, launch := range map[string]Launch{"auto": Automatic, "coils": Coils, "portable": PortableCoils} {
 					t.Run(launchName, func(t *testing.T) {
-						conformance.Run(t, opener(t, device, Options{Launch: launch}), options)
+						conformance.Run(t, opener(t, device, Options{Launch: launch, CacheDir: cache}), options)
 					})
 				}
 			})

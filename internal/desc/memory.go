@@ -6,6 +6,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/layout"
 	"github.com/gptpipe/gptpipe/internal/tuning"
 	"github.com/gptpipe/gptpipe/model"
 )
@@ -16,8 +17,8 @@ const (
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
-	// mostSplits bounds the setting solo_splits.
-	mostSplits = 8
+	// teamLanes bounds the settings solo_splits and solo_copies.
+	teamLanes = 8
 )
 
 // buffers is a back end's memory on the device, beside the master.
@@ -65,9 +66,10 @@ func (d *design) pageBytes() int64 {
 	return int64(2 * d.sizes.Attended() * backend.PageSize * value)
 }
 
+// mailBytes bounds the size of the boxes of mail.h, which checks it.
 func (d *design) mailBytes() int {
 	s := d.sizes
-	return 8 * ((3+mostSplits)*s.Attended()/2 + 2*s.Stream() + s.Hidden()/2 + mostSplits*s.Heads)
+	return teamLanes * 8 * layout.RoundUp(2*s.Attended()+2*s.Stream()+s.Hidden()/2+teamLanes*(s.Attended()/2+4*s.Heads), 16)
 }
 
 // A need is a buffer to be allocated.

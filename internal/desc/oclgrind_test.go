@@ -1,12 +1,17 @@
 package desc
 
 import (
+	"maps"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/conformance"
 	"github.com/gptpipe/gptpipe/internal/testenv"
 	"github.com/gptpipe/gptpipe/internal/tuning"
@@ -44,28 +49,65 @@ func simulate(t *testing.T, run func(Device), settings ...string) (findings stri
 	return string(found)
 }
 
+const findRaces = "OCLGRIND_DATA_RACES=1"
+
+// sideBySide lets the two groups of a simulated fused launch run at once.
+var sideBySide = []string{"OCLGRIND_NUM_THREADS=2"}
+
+// smallGroups are the GPU's settings at a size that a simulator can bear.
+func smallGroups() tuning.Settings {
+	return tuning.Settings{
+		"vector_group": 64, "vector_rows": 2, "attention_group": 64, "select_group": 64, "norm_group": 32,
+		"small_rows": 32, "small_columns": 32, "small_warp_rows": 16, "small_depth": 32, "small_stages": 1,
+		"large_rows": 32, "large_columns": 64, "large_warp_rows": 16, "large_warp_columns": 64,
+		"large_depth": 16, "large_stages": 3, "attention_warps": 1, "attention_keys": 16,
+	}
+}
+
+func simulatedFusion() Options {
+	settings := smallGroups()
+	maps.Copy(settings, tuning.Settings{"solo_ring": 3, "solo_copies": 2, "batch_warps": 4, "batch_ring": 4, "batch_strip": 3})
+	return Options{Settings: settings, trial: trial{path: tuning.Tensor, groups: 2, patience: math.MaxInt32}}
+}
+
 func TestOclgrindFindsNoFault(t *testing.T) {
-	const races = "OCLGRIND_DATA_RACES=1"
 	for _, c := range []struct {
-		name       string
-		options    Options
-		precisions []model.Precision
-		settings   []string
+		name        string
+		options     Options
+		model       string
+		precision   model.Precision
+		environment []string
 	}{
-		{"portable", Options{Settings: tuning.Settings{"select_group": 64, "attention_group": 64}}, nil, []string{races}},
-		// Groups of a fused launch race on purpose, so only their accesses are checked.
-		{"fused", Options{
-			Settings: tuning.Settings{"select_group": 64, "solo_warps": 4, "batch_warps": 4, "solo_ring": 2, "batch_strip": 3},
-			trial:    trial{path: tuning.Tensor, groups: 2, patience: 1 << 30},
-		}, []model.Precision{model.F16, model.Int8}, []string{"OCLGRIND_NUM_THREADS=2", "OCLGRIND_LOCAL_MEM_SIZE=131072"}},
+		{"portable_f32", Options{Settings: smallGroups()}, "odd", model.F32, []string{findRaces}},
+		{"portable_int8", Options{Settings: smallGroups()}, "round", model.Int8, []string{findRaces}},
+		// The groups of a fused launch race on purpose, so only their accesses are checked.
+		{"fused", simulatedFusion(), "odd", model.F16, sideBySide},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			findings := simulate(t, func(device Device) {
-				conformance.Run(t, opener(t, device, c.options), conformance.Options{Tier: conformance.Tiny, Precisions: c.precisions})
-			}, c.settings...)
+				conformance.Run(t, opener(t, device, c.options), conformance.Options{
+					Tier: conformance.Tiny, Models: []string{c.model}, Precisions: []model.Precision{c.precision},
+				})
+			}, c.environment...)
 			if findings != "" {
 				t.Errorf("Oclgrind reports:\n%.4000s", findings)
 			}
 		})
+	}
+}
+
+func TestOclgrindFindsARace(t *testing.T) {
+	findings := simulate(t, func(device Device) {
+		b, err := New(device, random(t, tinyModel), backend.Config{Slots: 1, Logger: zap.NewNop()}, Options{Settings: smallGroups()})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer b.Close()
+		// Two rows of groups, where the kernel expects one, write the same memory.
+		b.launch(new(flight), b.kernels.coils[0].qkvNorm, backend.QKV, 0, 1, 2)
+	}, findRaces, "OCLGRIND_UNIFORM_WRITES=1")
+	if os.Getenv("OCLGRIND_LOG") == "" && !strings.Contains(findings, "data race") {
+		t.Errorf("Oclgrind reports %q", findings)
 	}
 }

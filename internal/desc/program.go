@@ -74,7 +74,8 @@ func (d *design) programs() programs {
 		chunks := d.sizes.Stream() / 64
 		warps := max(ceil(chunks, ceil(chunks, s["solo_warps"])), 4)
 		p.solo = d.fusedProgram("solo.cl", warps, constants{
-			"RING": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"], "MAIL_BYTES": d.mailBytes(),
+			"RING": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"],
+			"COPIES": s["solo_copies"], "MAIL_BYTES": d.mailBytes(),
 		})
 	}
 	if d.fuses() && s["batch_rows"] > 0 {

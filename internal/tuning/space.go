@@ -62,21 +62,22 @@ func kernelSpace(path Path) []Setting {
 			{"tile_rows", Prefill, 48, []int{2, 6, 12, 24, 48, 96, 192}},
 		}
 	case Portable:
-		return slices.Concat(coilSpace(256, 8),
+		return slices.Concat(coilSpace(256, 32),
 			tileSpace("small", Batch, tile{64, 64, 32, 32, 32, 1}),
-			tileSpace("large", Prefill, tile{128, 128, 64, 32, 16, 1}),
+			tileSpace("large", Prefill, tile{64, 128, 32, 32, 32, 1}),
 			attentionSpace(2, 32))
 	}
-	return slices.Concat(coilSpace(1024, 4),
+	return slices.Concat(coilSpace(1024, 8),
 		tileSpace("small", Prefill, tile{64, 64, 32, 32, 64, 2}),
 		tileSpace("large", Prefill, tile{128, 128, 64, 64, 32, 2}),
 		attentionSpace(4, 64),
 		[]Setting{
-			{"solo", Decode, 1, []int{0, 1}}, // 0 launches one row as a batch, or as coils
-			{"solo_warps", Decode, 16, []int{4, 6, 10, 16, 25}}, // at most
-			{"solo_ring", Decode, 8, []int{1, 2, 3, 4, 6, 8, 12}},
+			{"solo", Decode, 1, []int{0, 1}},                    // 0 launches one row as a batch, or as coils
+			{"solo_warps", Decode, 12, []int{4, 6, 12, 16, 25}}, // at most
+			{"solo_ring", Decode, 12, []int{1, 2, 3, 4, 6, 8, 12}},
 			{"solo_splits", Decode, 6, []int{1, 2, 3, 4, 6}},
-			{"solo_prefetch", Decode, 1, []int{0, 1, 2, 3}}, // rounds of weights asked for ahead
+			{"solo_prefetch", Decode, 2, []int{0, 1, 2, 3}}, // rounds of weights asked for ahead
+			{"solo_copies", Decode, 4, []int{1, 2, 4, 8}},
 			{"batch_rows", Batch, 64, []int{0, 16, 32, 64, 128}}, // the most rows in a fused launch
 			{"batch_warps", Batch, 12, []int{4, 8, 12, 16}},
 			{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},

@@ -1,0 +1,68 @@
+package desc
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+func TestDedicatedGPUsComeFirst(t *testing.T) {
+	devices := []Device{
+		{Name: "processor", Kind: "cpu", cl: &cl.Device{ComputeUnits: 128}},
+		{Name: "small", Kind: "gpu", cl: &cl.Device{ComputeUnits: 2}},
+		{Name: "integrated", Kind: "gpu", cl: &cl.Device{ComputeUnits: 96}},
+		{Name: "card", Kind: "gpu", cl: &cl.Device{ComputeUnits: 20, ComputeCapability: 86}},
+	}
+	slices.SortStableFunc(devices, better)
+	for i, want := range []string{"card", "integrated", "small", "processor"} {
+		if devices[i].Name != want {
+			t.Errorf("device %d is %q, want %q", i, devices[i].Name, want)
+		}
+	}
+}
+
+func TestAnUnregisteredDriverGetsAHint(t *testing.T) {
+	const library, registration = "usr/lib/x86_64-linux-gnu/libnvidia-opencl.so.1", "etc/OpenCL/vendors/nvidia.icd"
+	for _, c := range []struct {
+		name    string
+		files   []string
+		devices []Device
+		hinted  bool
+	}{
+		{"no driver", nil, nil, false},
+		{"library alone", []string{library}, []Device{{cl: &cl.Device{}}}, true},
+		{"registered", []string{library, registration}, nil, false},
+		{"found another way", []string{library}, []Device{{cl: &cl.Device{ComputeCapability: 90}}}, false},
+	} {
+		root := t.TempDir()
+		for _, name := range c.files {
+			path := filepath.Join(root, name)
+			if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, nil, 0o600)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if hint := driverHint(c.devices, root); strings.Contains(hint, filepath.Join(root, library)) != c.hinted {
+			t.Errorf("%s: the hint is %q", c.name, hint)
+		}
+	}
+}
+
+func TestTooLittleMemoryGivesBothSizes(t *testing.T) {
+	device, checkpoint := deviceOfKind(t, "cpu"), random(t, tinyModel)
+	config := backend.Config{Slots: 2, Logger: zap.NewNop()}
+	least := LeastBytes(device, tinyModel, config)
+	_, err := New(device, checkpoint, config, Options{MemoryBytes: least - 1})
+	if want := fmt.Sprintf("needs %d bytes", least); !errors.Is(err, backend.ErrNoDevice) ||
+		!strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), fmt.Sprint(least-1)) {
+		t.Errorf("New: %v; want ErrNoDevice that says %q and what is available", err, want)
+	}
+}
