@@ -42,11 +42,33 @@ func (s *Server) answer(c *call, j *job, d dialect) error {
 	if err != nil {
 		return err
 	}
-	for _, choice := range choices {
-		reply.Choices = append(reply.Choices, d.whole(choice))
+	reply.Choices, reply.Usage = []any{}, &c.usage
+	return writeWhole(c, reply, choices, d)
+}
+
+// writeWhole writes the choices into an empty reply one at a time. With
+// log-probabilities, the JSON of them all may be gigabytes.
+func writeWhole(c *call, empty completion, choices []piece, d dialect) error {
+	const opening = `"choices":[`
+	if err := c.encode("", empty); err != nil {
+		return err
 	}
-	reply.Usage = &c.usage
-	return c.reply(reply)
+	before, after, _ := strings.Cut(c.buffer.String(), opening)
+	c.Header().Set("Content-Type", "application/json")
+	prefix := before + opening
+	for i, choice := range choices {
+		if err := c.encode(prefix, d.whole(choice)); err != nil {
+			return err
+		}
+		c.buffer.Truncate(c.buffer.Len() - len("\n"))
+		if prefix = ","; i == len(choices)-1 {
+			c.buffer.WriteString(after)
+		}
+		if _, err := c.Write(c.buffer.Bytes()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // stream writes nothing before the first token, so an early failure has its status.
