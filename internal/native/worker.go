@@ -29,6 +29,7 @@ type worker struct {
 func (w *worker) allocate(a *arena, m model.Config, tileRows int) {
 	w.normed = newRows(a, blockRows, m.Width)
 	w.quantised = simd.View[int16](a.bytes(2 * blockRows * int64(quantisedStride(max(m.Width, m.Inner)))))
+	w.product.Scratch = a.floats(sliceDepth * simd.Strip)
 	w.scales = a.floats(blockRows)
 	w.scores = newRows(a, tileRows, m.Context)
 	w.mixed = newRows(a, tileRows, m.HeadSize())

@@ -7,3 +7,5 @@ func detect() []ISA { return nil }
 func tableOf(ISA) table { return tableGo() }
 
 func bestToF16() func([]uint16, []float32) { return toF16Go }
+
+func conversionIsDear() bool { return false }

@@ -51,6 +51,12 @@ func toF16Go(dst []uint16, x []float32) {
 	}
 }
 
+func fromF16Go(dst []float32, x []uint16) {
+	for i, half := range x {
+		dst[i] = FromF16(half)
+	}
+}
+
 // FromF16 returns the value of an IEEE half.
 func FromF16(half uint16) float32 {
 	size := uint32(half&0x7fff) << fractionGap

@@ -21,6 +21,9 @@ func peakAVX2(x []float32) float32
 func toF16AVX2(dst []uint16, x []float32)
 
 //go:noescape
+func fromF16AVX2(dst []float32, x []uint16)
+
+//go:noescape
 func toInt16AVX2(dst []int16, x []float32, scale float32)
 
 //go:noescape
@@ -151,6 +154,7 @@ func tableAVX2() table {
 	t.highest = highestAVX2
 	t.peak = peakAVX2
 	t.toF16 = toF16AVX2
+	t.fromF16 = fromF16AVX2
 	t.toInt16 = toInt16AVX2
 	t.exp = expAVX2
 	t.mass = massAVX2
@@ -242,6 +246,9 @@ func peakAVX512(x []float32) float32
 
 //go:noescape
 func toF16AVX512(dst []uint16, x []float32)
+
+//go:noescape
+func fromF16AVX512(dst []float32, x []uint16)
 
 //go:noescape
 func toInt16AVX512(dst []int16, x []float32, scale float32)
@@ -404,6 +411,7 @@ func tableAVX512() table {
 	t.highest = highestAVX512
 	t.peak = peakAVX512
 	t.toF16 = toF16AVX512
+	t.fromF16 = fromF16AVX512
 	t.toInt16 = toInt16AVX512
 	t.exp = expAVX512
 	t.mass = massAVX512

@@ -21,6 +21,9 @@ func peakNEON(x []float32) float32
 func toF16NEON(dst []uint16, x []float32)
 
 //go:noescape
+func fromF16NEON(dst []float32, x []uint16)
+
+//go:noescape
 func toInt16NEON(dst []int16, x []float32, scale float32)
 
 //go:noescape
@@ -151,6 +154,7 @@ func tableNEON() table {
 	t.highest = highestNEON
 	t.peak = peakNEON
 	t.toF16 = toF16NEON
+	t.fromF16 = fromF16NEON
 	t.toInt16 = toInt16NEON
 	t.exp = expNEON
 	t.mass = massNEON

@@ -98,6 +98,22 @@ func TestMultiplyMatchesItsTwinAndPlainSums(t *testing.T) {
 	})
 }
 
+func TestWideningTheWeightsChangesNoResult(t *testing.T) {
+	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
+		k.widens = true
+		for _, inputs := range []int{1, 7, 64, 201} {
+			p, _ := randomProduct(t, k, random, F16, widenTiles*k.TileRows()+1, inputs)
+			k.Multiply(p)
+			want := slices.Clone(p.Dst)
+			randomise(p.Dst[:Strip], random, 1)
+			p.Scratch = guarded[float32](t, p.Depth*Strip)
+			if k.Multiply(p); !slices.Equal(p.Dst, want) || slices.Max(p.Scratch) == 0 {
+				t.Fatalf("%d inputs, with scratch up to %v:\n got %v\nwant %v", inputs, slices.Max(p.Scratch), p.Dst, want)
+			}
+		}
+	})
+}
+
 func TestTheLargestInt8BlockDoesNotOverflow(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		p, _ := randomProduct(t, k, random, Int8, 1, 64)
@@ -189,6 +205,7 @@ func BenchmarkMultiply(b *testing.B) {
 				b.Run(fmt.Sprintf("%v/%s/%d", isa, formatNames[f], rows), func(b *testing.B) {
 					p, _ := randomProduct(b, k, rand.New(rand.NewPCG(1, 2)), f, rows, inputs)
 					p.Dst, p.DstStride = guarded[float32](b, rows*Strip), Strip
+					p.Scratch = guarded[float32](b, inputs*Strip)
 					for b.Loop() {
 						k.Multiply(p)
 					}

@@ -226,6 +226,23 @@ values2:
 skip1:
 	RET
 
+TEXT ·fromF16NEON(SB), NOSPLIT, $0-48
+	MOVD dst_base+0(FP), R0
+	MOVD x_base+24(FP), R1
+	MOVD x_len+32(FP), R2
+	CMP $0, R2
+	BEQ skip1
+values2:
+	FMOVD 0(R1), F31
+	WORD $0x0e217bff // fcvtl v31.4s, v31.4h
+	FMOVQ F31, 0(R0)
+	ADD $16, R0, R0
+	ADD $8, R1, R1
+	SUBS $4, R2
+	BGT values2
+skip1:
+	RET
+
 TEXT ·toInt16NEON(SB), NOSPLIT, $0-52
 	MOVD dst_base+0(FP), R0
 	FMOVS scale+48(FP), F31
@@ -1164,9 +1181,9 @@ TEXT ·readNEON(SB), NOSPLIT, $0-76
 	BEQ skip1
 values2:
 	FMOVQ 0(R3), F27
-	PRFM 1024(R0), PLDL2KEEP
-	PRFM 1024(R1), PLDL2KEEP
-	PRFM 1024(R2), PLDL2KEEP
+	PRFM 1024(R0), PLDL1KEEP
+	PRFM 1024(R1), PLDL1KEEP
+	PRFM 1024(R2), PLDL1KEEP
 	FMOVQ 0(R0), F26
 	WORD $0x6e3a1f7b // eor v27.16b, v27.16b, v26.16b
 	FMOVQ 0(R1), F26
@@ -1253,39 +1270,41 @@ TEXT ·multiplyF32x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e33d694 // fadd v20.4s, v20.4s, v19.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	MOVD tile_ahead+0(R0), R5
-	MOVD tile_steps+0(R0), R6
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	MOVD tile_steps+0(R0), R8
 step2:
-	ADD R5<<0, R1, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R1, R7
-	PRFM 64(R7), PLDL2KEEP
-	ADD R5<<0, R1, R7
-	PRFM 128(R7), PLDL2KEEP
-	ADD R5<<0, R1, R7
-	PRFM 192(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 64(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 128(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 192(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 64(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 128(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 192(R7), PLDL2KEEP
+	ADD R2<<0, R1, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R2<<0, R1, R9
+	PRFM 64(R9), PLDL1KEEP
+	ADD R2<<0, R1, R9
+	PRFM 128(R9), PLDL1KEEP
+	ADD R2<<0, R1, R9
+	PRFM 192(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 64(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 128(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 192(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 64(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 128(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 192(R9), PLDL1KEEP
 	FMOVQ 0(R1), F19
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVQ 16(R1), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -1293,24 +1312,24 @@ step2:
 	WORD $0x4f80127d // fmla v29.4s, v19.4s, v0.s[0]
 	FMOVQ 48(R1), F19
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVQ 0(R2), F19
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVQ 16(R2), F19
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVQ 32(R2), F19
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVQ 48(R2), F19
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVQ 0(R3), F19
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVQ 16(R3), F19
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVQ 32(R3), F19
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVQ 48(R3), F19
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVQ 0(R5), F19
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVQ 16(R5), F19
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVQ 32(R5), F19
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVQ 48(R5), F19
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVQ 64(R1), F19
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVQ 80(R1), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -1318,24 +1337,24 @@ step2:
 	WORD $0x4f80127d // fmla v29.4s, v19.4s, v0.s[0]
 	FMOVQ 112(R1), F19
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVQ 64(R2), F19
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVQ 80(R2), F19
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVQ 96(R2), F19
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVQ 112(R2), F19
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVQ 64(R3), F19
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVQ 80(R3), F19
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVQ 96(R3), F19
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVQ 112(R3), F19
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVQ 64(R5), F19
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVQ 80(R5), F19
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVQ 96(R5), F19
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVQ 112(R5), F19
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVQ 128(R1), F19
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVQ 144(R1), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -1343,24 +1362,24 @@ step2:
 	WORD $0x4f80127d // fmla v29.4s, v19.4s, v0.s[0]
 	FMOVQ 176(R1), F19
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVQ 128(R2), F19
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVQ 144(R2), F19
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVQ 160(R2), F19
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVQ 176(R2), F19
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVQ 128(R3), F19
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVQ 144(R3), F19
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVQ 160(R3), F19
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVQ 176(R3), F19
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVQ 128(R5), F19
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVQ 144(R5), F19
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVQ 160(R5), F19
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVQ 176(R5), F19
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVQ 192(R1), F19
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVQ 208(R1), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -1368,29 +1387,31 @@ step2:
 	WORD $0x4f80127d // fmla v29.4s, v19.4s, v0.s[0]
 	FMOVQ 240(R1), F19
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVQ 192(R2), F19
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVQ 208(R2), F19
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVQ 224(R2), F19
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVQ 240(R2), F19
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVQ 192(R3), F19
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVQ 208(R3), F19
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVQ 224(R3), F19
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVQ 240(R3), F19
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVQ 192(R5), F19
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVQ 208(R5), F19
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVQ 224(R5), F19
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVQ 240(R5), F19
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
-	ADD $16, R4, R4
+	ADD $16, R7, R7
 	ADD $256, R1, R1
-	ADD $256, R2, R2
 	ADD $256, R3, R3
-	MOVD tile_drift+0(R0), R7
-	ADD R7<<0, R5, R5
-	SUBS $1, R6
+	ADD $256, R5, R5
+	MOVD tile_drift+0(R0), R9
+	ADD R9<<0, R2, R2
+	ADD R9<<0, R4, R4
+	ADD R9<<0, R6, R6
+	SUBS $1, R8
 	BGT step2
 	MOVD tile_dst+0(R0), R1
 	MOVD tile_dstStride+0(R0), R0
@@ -1436,9 +1457,9 @@ page1:
 skip2:
 position3:
 	ADD R3<<1, R6, R8
-	PRFM 0(R8), PLDL2KEEP
+	PRFM 0(R8), PLDL1KEEP
 	ADD R3<<1, R6, R8
-	PRFM 1024(R8), PLDL2KEEP
+	PRFM 1024(R8), PLDL1KEEP
 	FMOVQ 0(R6), F23
 	FMOVS 0(R1), F0
 	WORD $0x4f8012ff // fmla v31.4s, v23.4s, v0.s[0]
@@ -1582,42 +1603,44 @@ TEXT ·multiplyF32x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e27d508 // fadd v8.4s, v8.4s, v7.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	ADD R5<<0, R4, R5
-	MOVD tile_ahead+0(R0), R6
-	MOVD tile_steps+0(R0), R7
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	ADD R8<<0, R7, R8
+	MOVD tile_steps+0(R0), R9
 step2:
-	ADD R6<<0, R1, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R1, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R1, R8
-	PRFM 128(R8), PLDL2KEEP
-	ADD R6<<0, R1, R8
-	PRFM 192(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 128(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 192(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 128(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 192(R8), PLDL2KEEP
+	ADD R2<<0, R1, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R2<<0, R1, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R2<<0, R1, R10
+	PRFM 128(R10), PLDL1KEEP
+	ADD R2<<0, R1, R10
+	PRFM 192(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 128(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 192(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 128(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 192(R10), PLDL1KEEP
 	FMOVQ 0(R1), F7
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 0(R5), F1
+	FMOVS 0(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVQ 16(R1), F7
 	WORD $0x4f8010fe // fmla v30.4s, v7.4s, v0.s[0]
@@ -1628,34 +1651,34 @@ step2:
 	FMOVQ 48(R1), F7
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVQ 0(R2), F7
+	FMOVQ 0(R3), F7
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVQ 16(R2), F7
+	FMOVQ 16(R3), F7
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVQ 32(R2), F7
+	FMOVQ 32(R3), F7
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVQ 48(R2), F7
+	FMOVQ 48(R3), F7
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVQ 0(R3), F7
+	FMOVQ 0(R5), F7
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVQ 16(R3), F7
+	FMOVQ 16(R5), F7
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVQ 32(R3), F7
+	FMOVQ 32(R5), F7
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVQ 48(R3), F7
+	FMOVQ 48(R5), F7
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVQ 64(R1), F7
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 4(R5), F1
+	FMOVS 4(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVQ 80(R1), F7
 	WORD $0x4f8010fe // fmla v30.4s, v7.4s, v0.s[0]
@@ -1666,34 +1689,34 @@ step2:
 	FMOVQ 112(R1), F7
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVQ 64(R2), F7
+	FMOVQ 64(R3), F7
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVQ 80(R2), F7
+	FMOVQ 80(R3), F7
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVQ 96(R2), F7
+	FMOVQ 96(R3), F7
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVQ 112(R2), F7
+	FMOVQ 112(R3), F7
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVQ 64(R3), F7
+	FMOVQ 64(R5), F7
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVQ 80(R3), F7
+	FMOVQ 80(R5), F7
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVQ 96(R3), F7
+	FMOVQ 96(R5), F7
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVQ 112(R3), F7
+	FMOVQ 112(R5), F7
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVQ 128(R1), F7
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 8(R5), F1
+	FMOVS 8(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVQ 144(R1), F7
 	WORD $0x4f8010fe // fmla v30.4s, v7.4s, v0.s[0]
@@ -1704,34 +1727,34 @@ step2:
 	FMOVQ 176(R1), F7
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVQ 128(R2), F7
+	FMOVQ 128(R3), F7
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVQ 144(R2), F7
+	FMOVQ 144(R3), F7
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVQ 160(R2), F7
+	FMOVQ 160(R3), F7
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVQ 176(R2), F7
+	FMOVQ 176(R3), F7
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVQ 128(R3), F7
+	FMOVQ 128(R5), F7
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVQ 144(R3), F7
+	FMOVQ 144(R5), F7
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVQ 160(R3), F7
+	FMOVQ 160(R5), F7
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVQ 176(R3), F7
+	FMOVQ 176(R5), F7
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVQ 192(R1), F7
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 12(R5), F1
+	FMOVS 12(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVQ 208(R1), F7
 	WORD $0x4f8010fe // fmla v30.4s, v7.4s, v0.s[0]
@@ -1742,38 +1765,40 @@ step2:
 	FMOVQ 240(R1), F7
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVQ 192(R2), F7
+	FMOVQ 192(R3), F7
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVQ 208(R2), F7
+	FMOVQ 208(R3), F7
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVQ 224(R2), F7
+	FMOVQ 224(R3), F7
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVQ 240(R2), F7
+	FMOVQ 240(R3), F7
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVQ 192(R3), F7
+	FMOVQ 192(R5), F7
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVQ 208(R3), F7
+	FMOVQ 208(R5), F7
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVQ 224(R3), F7
+	FMOVQ 224(R5), F7
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVQ 240(R3), F7
+	FMOVQ 240(R5), F7
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
-	ADD $16, R4, R4
-	ADD $16, R5, R5
+	ADD $16, R7, R7
+	ADD $16, R8, R8
 	ADD $256, R1, R1
-	ADD $256, R2, R2
 	ADD $256, R3, R3
-	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
-	SUBS $1, R7
+	ADD $256, R5, R5
+	MOVD tile_drift+0(R0), R10
+	ADD R10<<0, R2, R2
+	ADD R10<<0, R4, R4
+	ADD R10<<0, R6, R6
+	SUBS $1, R9
 	BGT step2
 	MOVD tile_dst+0(R0), R1
 	MOVD tile_dstStride+0(R0), R0
@@ -1841,9 +1866,9 @@ page1:
 skip2:
 position3:
 	ADD R4<<1, R7, R9
-	PRFM 0(R9), PLDL2KEEP
+	PRFM 0(R9), PLDL1KEEP
 	ADD R4<<1, R7, R9
-	PRFM 1024(R9), PLDL2KEEP
+	PRFM 1024(R9), PLDL1KEEP
 	FMOVQ 0(R7), F15
 	FMOVS 0(R1), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
@@ -2004,27 +2029,28 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R4
-	MOVD tile_ahead+0(R0), R6
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R5
 	MOVD tile_steps+0(R0), R7
 step3:
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 128(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 192(R8), PLDL2KEEP
 	FMOVQ 0(R2), F19
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 0(R5), F1
+	FMOVS 0(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 0(R4), F2
+	FMOVS 0(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVQ 16(R2), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -2039,11 +2065,11 @@ step3:
 	WORD $0x4f811278 // fmla v24.4s, v19.4s, v1.s[0]
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVQ 64(R2), F19
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 4(R5), F1
+	FMOVS 4(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 4(R4), F2
+	FMOVS 4(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVQ 80(R2), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -2058,11 +2084,11 @@ step3:
 	WORD $0x4f811278 // fmla v24.4s, v19.4s, v1.s[0]
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVQ 128(R2), F19
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 8(R5), F1
+	FMOVS 8(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 8(R4), F2
+	FMOVS 8(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVQ 144(R2), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -2077,11 +2103,11 @@ step3:
 	WORD $0x4f811278 // fmla v24.4s, v19.4s, v1.s[0]
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVQ 192(R2), F19
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 12(R5), F1
+	FMOVS 12(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 12(R4), F2
+	FMOVS 12(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVQ 208(R2), F19
 	WORD $0x4f80127e // fmla v30.4s, v19.4s, v0.s[0]
@@ -2095,12 +2121,12 @@ step3:
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
 	WORD $0x4f811278 // fmla v24.4s, v19.4s, v1.s[0]
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R5, R5
 	ADD $256, R2, R2
 	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
+	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -2392,24 +2418,25 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R4
-	MOVD tile_ahead+0(R0), R7
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R5
 	MOVD tile_steps+0(R0), R8
 step3:
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 0(R9), PLDL2KEEP
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 64(R9), PLDL2KEEP
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 128(R9), PLDL2KEEP
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 192(R9), PLDL2KEEP
 	FMOVQ 0(R2), F15
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVQ 16(R2), F14
 	WORD $0x4f8011de // fmla v30.4s, v14.4s, v0.s[0]
@@ -2417,23 +2444,23 @@ step3:
 	WORD $0x4f8011bd // fmla v29.4s, v13.4s, v0.s[0]
 	FMOVQ 48(R2), F12
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVQ 64(R2), F15
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVQ 80(R2), F14
 	WORD $0x4f8011de // fmla v30.4s, v14.4s, v0.s[0]
@@ -2441,23 +2468,23 @@ step3:
 	WORD $0x4f8011bd // fmla v29.4s, v13.4s, v0.s[0]
 	FMOVQ 112(R2), F12
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVQ 128(R2), F15
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVQ 144(R2), F14
 	WORD $0x4f8011de // fmla v30.4s, v14.4s, v0.s[0]
@@ -2465,23 +2492,23 @@ step3:
 	WORD $0x4f8011bd // fmla v29.4s, v13.4s, v0.s[0]
 	FMOVQ 176(R2), F12
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVQ 192(R2), F15
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVQ 208(R2), F14
 	WORD $0x4f8011de // fmla v30.4s, v14.4s, v0.s[0]
@@ -2489,28 +2516,28 @@ step3:
 	WORD $0x4f8011bd // fmla v29.4s, v13.4s, v0.s[0]
 	FMOVQ 240(R2), F12
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
-	ADD $16, R6, R6
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R7, R7
+	ADD $16, R5, R5
 	ADD $256, R2, R2
 	MOVD tile_drift+0(R0), R9
-	ADD R9<<0, R7, R7
+	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -2781,25 +2808,26 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R4
-	MOVD tile_ahead+0(R0), R8
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R5
 	MOVD tile_steps+0(R0), R9
 step3:
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 0(R10), PLDL2KEEP
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 64(R10), PLDL2KEEP
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 128(R10), PLDL2KEEP
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 192(R10), PLDL2KEEP
 	FMOVQ 0(R2), F11
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVQ 16(R2), F10
 	WORD $0x4f80115e // fmla v30.4s, v10.4s, v0.s[0]
@@ -2807,28 +2835,28 @@ step3:
 	WORD $0x4f80113d // fmla v29.4s, v9.4s, v0.s[0]
 	FMOVQ 48(R2), F8
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVQ 64(R2), F11
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVQ 80(R2), F10
 	WORD $0x4f80115e // fmla v30.4s, v10.4s, v0.s[0]
@@ -2836,28 +2864,28 @@ step3:
 	WORD $0x4f80113d // fmla v29.4s, v9.4s, v0.s[0]
 	FMOVQ 112(R2), F8
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVQ 128(R2), F11
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVQ 144(R2), F10
 	WORD $0x4f80115e // fmla v30.4s, v10.4s, v0.s[0]
@@ -2865,28 +2893,28 @@ step3:
 	WORD $0x4f80113d // fmla v29.4s, v9.4s, v0.s[0]
 	FMOVQ 176(R2), F8
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVQ 192(R2), F11
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVQ 208(R2), F10
 	WORD $0x4f80115e // fmla v30.4s, v10.4s, v0.s[0]
@@ -2894,34 +2922,34 @@ step3:
 	WORD $0x4f80113d // fmla v29.4s, v9.4s, v0.s[0]
 	FMOVQ 240(R2), F8
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
-	ADD $16, R4, R4
+	ADD $16, R8, R8
+	ADD $16, R5, R5
 	ADD $256, R2, R2
 	MOVD tile_drift+0(R0), R10
-	ADD R10<<0, R8, R8
+	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -3238,26 +3266,27 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R8
-	ADD R4<<0, R8, R4
-	MOVD tile_ahead+0(R0), R9
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R9
+	ADD R5<<0, R9, R5
 	MOVD tile_steps+0(R0), R10
 step3:
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 0(R11), PLDL2KEEP
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 64(R11), PLDL2KEEP
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 128(R11), PLDL2KEEP
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 192(R11), PLDL2KEEP
 	FMOVQ 0(R2), F7
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVQ 16(R2), F6
 	WORD $0x4f8010de // fmla v30.4s, v6.4s, v0.s[0]
@@ -3265,33 +3294,33 @@ step3:
 	WORD $0x4f8010bd // fmla v29.4s, v5.4s, v0.s[0]
 	FMOVQ 48(R2), F4
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 0(R8), F0
+	FMOVS 0(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVQ 64(R2), F7
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVQ 80(R2), F6
 	WORD $0x4f8010de // fmla v30.4s, v6.4s, v0.s[0]
@@ -3299,33 +3328,33 @@ step3:
 	WORD $0x4f8010bd // fmla v29.4s, v5.4s, v0.s[0]
 	FMOVQ 112(R2), F4
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 4(R8), F0
+	FMOVS 4(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVQ 128(R2), F7
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVQ 144(R2), F6
 	WORD $0x4f8010de // fmla v30.4s, v6.4s, v0.s[0]
@@ -3333,33 +3362,33 @@ step3:
 	WORD $0x4f8010bd // fmla v29.4s, v5.4s, v0.s[0]
 	FMOVQ 176(R2), F4
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 8(R8), F0
+	FMOVS 8(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVQ 192(R2), F7
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVQ 208(R2), F6
 	WORD $0x4f8010de // fmla v30.4s, v6.4s, v0.s[0]
@@ -3367,40 +3396,40 @@ step3:
 	WORD $0x4f8010bd // fmla v29.4s, v5.4s, v0.s[0]
 	FMOVQ 240(R2), F4
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 12(R8), F0
+	FMOVS 12(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
 	ADD $16, R8, R8
-	ADD $16, R4, R4
+	ADD $16, R9, R9
+	ADD $16, R5, R5
 	ADD $256, R2, R2
 	MOVD tile_drift+0(R0), R11
-	ADD R11<<0, R9, R9
+	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -3700,28 +3729,30 @@ TEXT ·multiplyF16x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e33d694 // fadd v20.4s, v20.4s, v19.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	MOVD tile_ahead+0(R0), R5
-	MOVD tile_steps+0(R0), R6
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	MOVD tile_steps+0(R0), R8
 step2:
-	ADD R5<<0, R1, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R1, R7
-	PRFM 64(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R2, R7
-	PRFM 64(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD R5<<0, R3, R7
-	PRFM 64(R7), PLDL2KEEP
+	ADD R2<<0, R1, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R2<<0, R1, R9
+	PRFM 64(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R4<<0, R3, R9
+	PRFM 64(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD R6<<0, R5, R9
+	PRFM 64(R9), PLDL1KEEP
 	FMOVD 0(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVD 8(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -3732,33 +3763,33 @@ step2:
 	FMOVD 24(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVD 0(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVD 8(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVD 16(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVD 24(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVD 0(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVD 8(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVD 16(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVD 24(R3), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVD 0(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVD 8(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVD 16(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVD 24(R5), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVD 32(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVD 40(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -3769,33 +3800,33 @@ step2:
 	FMOVD 56(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVD 32(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVD 40(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVD 48(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVD 56(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVD 32(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVD 40(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVD 48(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVD 56(R3), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVD 32(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVD 40(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVD 48(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVD 56(R5), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVD 64(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVD 72(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -3806,33 +3837,33 @@ step2:
 	FMOVD 88(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVD 64(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVD 72(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVD 80(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVD 88(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVD 64(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVD 72(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVD 80(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVD 88(R3), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVD 64(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVD 72(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVD 80(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVD 88(R5), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
 	FMOVD 96(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
 	FMOVD 104(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -3843,37 +3874,39 @@ step2:
 	FMOVD 120(R1), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
-	FMOVD 96(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
-	FMOVD 104(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
-	FMOVD 112(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
-	FMOVD 120(R2), F19
-	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
 	FMOVD 96(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127b // fmla v27.4s, v19.4s, v0.s[0]
 	FMOVD 104(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	WORD $0x4f80127a // fmla v26.4s, v19.4s, v0.s[0]
 	FMOVD 112(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	WORD $0x4f801279 // fmla v25.4s, v19.4s, v0.s[0]
 	FMOVD 120(R3), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801278 // fmla v24.4s, v19.4s, v0.s[0]
+	FMOVD 96(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801277 // fmla v23.4s, v19.4s, v0.s[0]
+	FMOVD 104(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801276 // fmla v22.4s, v19.4s, v0.s[0]
+	FMOVD 112(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
+	WORD $0x4f801275 // fmla v21.4s, v19.4s, v0.s[0]
+	FMOVD 120(R5), F19
+	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
 	WORD $0x4f801274 // fmla v20.4s, v19.4s, v0.s[0]
-	ADD $16, R4, R4
+	ADD $16, R7, R7
 	ADD $128, R1, R1
-	ADD $128, R2, R2
 	ADD $128, R3, R3
-	MOVD tile_drift+0(R0), R7
-	ADD R7<<0, R5, R5
-	SUBS $1, R6
+	ADD $128, R5, R5
+	MOVD tile_drift+0(R0), R9
+	ADD R9<<0, R2, R2
+	ADD R9<<0, R4, R4
+	ADD R9<<0, R6, R6
+	SUBS $1, R8
 	BGT step2
 	MOVD tile_dst+0(R0), R1
 	MOVD tile_dstStride+0(R0), R0
@@ -3919,9 +3952,9 @@ page1:
 skip2:
 position3:
 	ADD R3<<1, R6, R8
-	PRFM 0(R8), PLDL2KEEP
+	PRFM 0(R8), PLDL1KEEP
 	ADD R3<<1, R6, R8
-	PRFM 512(R8), PLDL2KEEP
+	PRFM 512(R8), PLDL1KEEP
 	FMOVD 0(R6), F23
 	WORD $0x0e217af7 // fcvtl v23.4s, v23.4h
 	FMOVS 0(R1), F0
@@ -4073,31 +4106,33 @@ TEXT ·multiplyF16x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e27d508 // fadd v8.4s, v8.4s, v7.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	ADD R5<<0, R4, R5
-	MOVD tile_ahead+0(R0), R6
-	MOVD tile_steps+0(R0), R7
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	ADD R8<<0, R7, R8
+	MOVD tile_steps+0(R0), R9
 step2:
-	ADD R6<<0, R1, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R1, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R3, R8
-	PRFM 64(R8), PLDL2KEEP
+	ADD R2<<0, R1, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R2<<0, R1, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 64(R10), PLDL1KEEP
 	FMOVD 0(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 0(R5), F1
+	FMOVS 0(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVD 8(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
@@ -4111,43 +4146,43 @@ step2:
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVD 0(R2), F7
+	FMOVD 0(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVD 8(R2), F7
+	FMOVD 8(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVD 16(R2), F7
+	FMOVD 16(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVD 24(R2), F7
+	FMOVD 24(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVD 0(R3), F7
+	FMOVD 0(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVD 8(R3), F7
+	FMOVD 8(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVD 16(R3), F7
+	FMOVD 16(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVD 24(R3), F7
+	FMOVD 24(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVD 32(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 4(R5), F1
+	FMOVS 4(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVD 40(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
@@ -4161,43 +4196,43 @@ step2:
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVD 32(R2), F7
+	FMOVD 32(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVD 40(R2), F7
+	FMOVD 40(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVD 48(R2), F7
+	FMOVD 48(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVD 56(R2), F7
+	FMOVD 56(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVD 32(R3), F7
+	FMOVD 32(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVD 40(R3), F7
+	FMOVD 40(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVD 48(R3), F7
+	FMOVD 48(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVD 56(R3), F7
+	FMOVD 56(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVD 64(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 8(R5), F1
+	FMOVS 8(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVD 72(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
@@ -4211,43 +4246,43 @@ step2:
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVD 64(R2), F7
+	FMOVD 64(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVD 72(R2), F7
+	FMOVD 72(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVD 80(R2), F7
+	FMOVD 80(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVD 88(R2), F7
+	FMOVD 88(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVD 64(R3), F7
+	FMOVD 64(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVD 72(R3), F7
+	FMOVD 72(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVD 80(R3), F7
+	FMOVD 80(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVD 88(R3), F7
+	FMOVD 88(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
 	FMOVD 96(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
-	FMOVS 12(R5), F1
+	FMOVS 12(R8), F1
 	WORD $0x4f8110f3 // fmla v19.4s, v7.4s, v1.s[0]
 	FMOVD 104(R1), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
@@ -4261,46 +4296,48 @@ step2:
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fc // fmla v28.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110f0 // fmla v16.4s, v7.4s, v1.s[0]
-	FMOVD 96(R2), F7
+	FMOVD 96(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ef // fmla v15.4s, v7.4s, v1.s[0]
-	FMOVD 104(R2), F7
+	FMOVD 104(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010fa // fmla v26.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ee // fmla v14.4s, v7.4s, v1.s[0]
-	FMOVD 112(R2), F7
+	FMOVD 112(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f9 // fmla v25.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ed // fmla v13.4s, v7.4s, v1.s[0]
-	FMOVD 120(R2), F7
+	FMOVD 120(R3), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f8 // fmla v24.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ec // fmla v12.4s, v7.4s, v1.s[0]
-	FMOVD 96(R3), F7
+	FMOVD 96(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110eb // fmla v11.4s, v7.4s, v1.s[0]
-	FMOVD 104(R3), F7
+	FMOVD 104(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f6 // fmla v22.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110ea // fmla v10.4s, v7.4s, v1.s[0]
-	FMOVD 112(R3), F7
+	FMOVD 112(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f5 // fmla v21.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e9 // fmla v9.4s, v7.4s, v1.s[0]
-	FMOVD 120(R3), F7
+	FMOVD 120(R5), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
 	WORD $0x4f8010f4 // fmla v20.4s, v7.4s, v0.s[0]
 	WORD $0x4f8110e8 // fmla v8.4s, v7.4s, v1.s[0]
-	ADD $16, R4, R4
-	ADD $16, R5, R5
+	ADD $16, R7, R7
+	ADD $16, R8, R8
 	ADD $128, R1, R1
-	ADD $128, R2, R2
 	ADD $128, R3, R3
-	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
-	SUBS $1, R7
+	ADD $128, R5, R5
+	MOVD tile_drift+0(R0), R10
+	ADD R10<<0, R2, R2
+	ADD R10<<0, R4, R4
+	ADD R10<<0, R6, R6
+	SUBS $1, R9
 	BGT step2
 	MOVD tile_dst+0(R0), R1
 	MOVD tile_dstStride+0(R0), R0
@@ -4368,9 +4405,9 @@ page1:
 skip2:
 position3:
 	ADD R4<<1, R7, R9
-	PRFM 0(R9), PLDL2KEEP
+	PRFM 0(R9), PLDL1KEEP
 	ADD R4<<1, R7, R9
-	PRFM 512(R9), PLDL2KEEP
+	PRFM 512(R9), PLDL1KEEP
 	FMOVD 0(R7), F15
 	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
 	FMOVS 0(R1), F0
@@ -4539,24 +4576,25 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R4
-	MOVD tile_ahead+0(R0), R6
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R5
 	MOVD tile_steps+0(R0), R7
 step3:
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 0(R8), PLDL2KEEP
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 64(R8), PLDL2KEEP
 	FMOVD 0(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 0(R5), F1
+	FMOVS 0(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 0(R4), F2
+	FMOVS 0(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVD 8(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -4575,11 +4613,11 @@ step3:
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVD 32(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 4(R5), F1
+	FMOVS 4(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 4(R4), F2
+	FMOVS 4(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVD 40(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -4598,11 +4636,11 @@ step3:
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVD 64(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 8(R5), F1
+	FMOVS 8(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 8(R4), F2
+	FMOVS 8(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVD 72(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -4621,11 +4659,11 @@ step3:
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
 	FMOVD 96(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f80127f // fmla v31.4s, v19.4s, v0.s[0]
-	FMOVS 12(R5), F1
+	FMOVS 12(R6), F1
 	WORD $0x4f81127b // fmla v27.4s, v19.4s, v1.s[0]
-	FMOVS 12(R4), F2
+	FMOVS 12(R5), F2
 	WORD $0x4f821277 // fmla v23.4s, v19.4s, v2.s[0]
 	FMOVD 104(R2), F19
 	WORD $0x0e217a73 // fcvtl v19.4s, v19.4h
@@ -4642,12 +4680,12 @@ step3:
 	WORD $0x4f80127c // fmla v28.4s, v19.4s, v0.s[0]
 	WORD $0x4f811278 // fmla v24.4s, v19.4s, v1.s[0]
 	WORD $0x4f821274 // fmla v20.4s, v19.4s, v2.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
+	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -4947,21 +4985,22 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R4
-	MOVD tile_ahead+0(R0), R7
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R5
 	MOVD tile_steps+0(R0), R8
 step3:
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 0(R9), PLDL2KEEP
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 64(R9), PLDL2KEEP
 	FMOVD 0(R2), F15
 	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVD 8(R2), F14
 	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
@@ -4972,24 +5011,24 @@ step3:
 	FMOVD 24(R2), F12
 	WORD $0x0e21798c // fcvtl v12.4s, v12.4h
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVD 32(R2), F15
 	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVD 40(R2), F14
 	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
@@ -5000,24 +5039,24 @@ step3:
 	FMOVD 56(R2), F12
 	WORD $0x0e21798c // fcvtl v12.4s, v12.4h
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVD 64(R2), F15
 	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVD 72(R2), F14
 	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
@@ -5028,24 +5067,24 @@ step3:
 	FMOVD 88(R2), F12
 	WORD $0x0e21798c // fcvtl v12.4s, v12.4h
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
 	FMOVD 96(R2), F15
 	WORD $0x0e2179ef // fcvtl v15.4s, v15.4h
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f8011ff // fmla v31.4s, v15.4s, v0.s[0]
 	FMOVD 104(R2), F14
 	WORD $0x0e2179ce // fcvtl v14.4s, v14.4h
@@ -5056,28 +5095,28 @@ step3:
 	FMOVD 120(R2), F12
 	WORD $0x0e21798c // fcvtl v12.4s, v12.4h
 	WORD $0x4f80119c // fmla v28.4s, v12.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f8011fb // fmla v27.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011da // fmla v26.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b9 // fmla v25.4s, v13.4s, v0.s[0]
 	WORD $0x4f801198 // fmla v24.4s, v12.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8011f7 // fmla v23.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d6 // fmla v22.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b5 // fmla v21.4s, v13.4s, v0.s[0]
 	WORD $0x4f801194 // fmla v20.4s, v12.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f8011f3 // fmla v19.4s, v15.4s, v0.s[0]
 	WORD $0x4f8011d2 // fmla v18.4s, v14.4s, v0.s[0]
 	WORD $0x4f8011b1 // fmla v17.4s, v13.4s, v0.s[0]
 	WORD $0x4f801190 // fmla v16.4s, v12.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
-	ADD $16, R6, R6
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R7, R7
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	MOVD tile_drift+0(R0), R9
-	ADD R9<<0, R7, R7
+	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -5352,22 +5391,23 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R4
-	MOVD tile_ahead+0(R0), R8
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R5
 	MOVD tile_steps+0(R0), R9
 step3:
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 0(R10), PLDL2KEEP
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 64(R10), PLDL2KEEP
 	FMOVD 0(R2), F11
 	WORD $0x0e21796b // fcvtl v11.4s, v11.4h
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVD 8(R2), F10
 	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
@@ -5378,29 +5418,29 @@ step3:
 	FMOVD 24(R2), F8
 	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVD 32(R2), F11
 	WORD $0x0e21796b // fcvtl v11.4s, v11.4h
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVD 40(R2), F10
 	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
@@ -5411,29 +5451,29 @@ step3:
 	FMOVD 56(R2), F8
 	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVD 64(R2), F11
 	WORD $0x0e21796b // fcvtl v11.4s, v11.4h
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVD 72(R2), F10
 	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
@@ -5444,29 +5484,29 @@ step3:
 	FMOVD 88(R2), F8
 	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
 	FMOVD 96(R2), F11
 	WORD $0x0e21796b // fcvtl v11.4s, v11.4h
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f80117f // fmla v31.4s, v11.4s, v0.s[0]
 	FMOVD 104(R2), F10
 	WORD $0x0e21794a // fcvtl v10.4s, v10.4h
@@ -5477,34 +5517,34 @@ step3:
 	FMOVD 120(R2), F8
 	WORD $0x0e217908 // fcvtl v8.4s, v8.4h
 	WORD $0x4f80111c // fmla v28.4s, v8.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f80117b // fmla v27.4s, v11.4s, v0.s[0]
 	WORD $0x4f80115a // fmla v26.4s, v10.4s, v0.s[0]
 	WORD $0x4f801139 // fmla v25.4s, v9.4s, v0.s[0]
 	WORD $0x4f801118 // fmla v24.4s, v8.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f801177 // fmla v23.4s, v11.4s, v0.s[0]
 	WORD $0x4f801156 // fmla v22.4s, v10.4s, v0.s[0]
 	WORD $0x4f801135 // fmla v21.4s, v9.4s, v0.s[0]
 	WORD $0x4f801114 // fmla v20.4s, v8.4s, v0.s[0]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x4f801173 // fmla v19.4s, v11.4s, v0.s[0]
 	WORD $0x4f801152 // fmla v18.4s, v10.4s, v0.s[0]
 	WORD $0x4f801131 // fmla v17.4s, v9.4s, v0.s[0]
 	WORD $0x4f801110 // fmla v16.4s, v8.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f80116f // fmla v15.4s, v11.4s, v0.s[0]
 	WORD $0x4f80114e // fmla v14.4s, v10.4s, v0.s[0]
 	WORD $0x4f80112d // fmla v13.4s, v9.4s, v0.s[0]
 	WORD $0x4f80110c // fmla v12.4s, v8.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
-	ADD $16, R4, R4
+	ADD $16, R8, R8
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	MOVD tile_drift+0(R0), R10
-	ADD R10<<0, R8, R8
+	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -5825,23 +5865,24 @@ panel1:
 skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R8
-	ADD R4<<0, R8, R4
-	MOVD tile_ahead+0(R0), R9
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R9
+	ADD R5<<0, R9, R5
 	MOVD tile_steps+0(R0), R10
 step3:
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 0(R11), PLDL2KEEP
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 64(R11), PLDL2KEEP
 	FMOVD 0(R2), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVD 8(R2), F6
 	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
@@ -5852,34 +5893,34 @@ step3:
 	FMOVD 24(R2), F4
 	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 0(R8), F0
+	FMOVS 0(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVD 32(R2), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVD 40(R2), F6
 	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
@@ -5890,34 +5931,34 @@ step3:
 	FMOVD 56(R2), F4
 	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 4(R8), F0
+	FMOVS 4(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVD 64(R2), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVD 72(R2), F6
 	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
@@ -5928,34 +5969,34 @@ step3:
 	FMOVD 88(R2), F4
 	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 8(R8), F0
+	FMOVS 8(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
 	FMOVD 96(R2), F7
 	WORD $0x0e2178e7 // fcvtl v7.4s, v7.4h
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x4f8010ff // fmla v31.4s, v7.4s, v0.s[0]
 	FMOVD 104(R2), F6
 	WORD $0x0e2178c6 // fcvtl v6.4s, v6.4h
@@ -5966,40 +6007,40 @@ step3:
 	FMOVD 120(R2), F4
 	WORD $0x0e217884 // fcvtl v4.4s, v4.4h
 	WORD $0x4f80109c // fmla v28.4s, v4.4s, v0.s[0]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x4f8010fb // fmla v27.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010da // fmla v26.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b9 // fmla v25.4s, v5.4s, v0.s[0]
 	WORD $0x4f801098 // fmla v24.4s, v4.4s, v0.s[0]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x4f8010f7 // fmla v23.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d6 // fmla v22.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b5 // fmla v21.4s, v5.4s, v0.s[0]
 	WORD $0x4f801094 // fmla v20.4s, v4.4s, v0.s[0]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x4f8010f3 // fmla v19.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010d2 // fmla v18.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010b1 // fmla v17.4s, v5.4s, v0.s[0]
 	WORD $0x4f801090 // fmla v16.4s, v4.4s, v0.s[0]
-	FMOVS 12(R8), F0
+	FMOVS 12(R9), F0
 	WORD $0x4f8010ef // fmla v15.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ce // fmla v14.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010ad // fmla v13.4s, v5.4s, v0.s[0]
 	WORD $0x4f80108c // fmla v12.4s, v4.4s, v0.s[0]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x4f8010eb // fmla v11.4s, v7.4s, v0.s[0]
 	WORD $0x4f8010ca // fmla v10.4s, v6.4s, v0.s[0]
 	WORD $0x4f8010a9 // fmla v9.4s, v5.4s, v0.s[0]
 	WORD $0x4f801088 // fmla v8.4s, v4.4s, v0.s[0]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
 	ADD $16, R8, R8
-	ADD $16, R4, R4
+	ADD $16, R9, R9
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	MOVD tile_drift+0(R0), R11
-	ADD R11<<0, R9, R9
+	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3
 	MOVD tile_dst+0(R0), R2
@@ -6318,22 +6359,24 @@ skip1:
 	FMOVQ F20, 160(R1)
 	FMOVQ F19, 176(R1)
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	MOVD tile_ahead+0(R0), R5
-	MOVD tile_steps+0(R0), R6
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	MOVD tile_steps+0(R0), R8
 step2:
-	ADD R5<<0, R1, R7
-	PRFM 0(R7), PLDL2KEEP
+	ADD R2<<0, R1, R9
+	PRFM 0(R9), PLDL1KEEP
 	ADD $32, R1, R1
-	ADD R5<<0, R2, R7
-	PRFM 0(R7), PLDL2KEEP
-	ADD $32, R2, R2
-	ADD R5<<0, R3, R7
-	PRFM 0(R7), PLDL2KEEP
+	ADD R4<<0, R3, R9
+	PRFM 0(R9), PLDL1KEEP
 	ADD $32, R3, R3
+	ADD R6<<0, R5, R9
+	PRFM 0(R9), PLDL1KEEP
+	ADD $32, R5, R5
 	WORD $0x6f00e41e // movi v30.2d, #0
 	WORD $0x6f00e41d // movi v29.2d, #0
 	WORD $0x6f00e41c // movi v28.2d, #0
@@ -6346,24 +6389,24 @@ step2:
 	WORD $0x6f00e415 // movi v21.2d, #0
 	WORD $0x6f00e414 // movi v20.2d, #0
 	WORD $0x6f00e413 // movi v19.2d, #0
-	MOVD $32, R7
+	MOVD $32, R9
 pairs3:
-	ADD R5<<0, R1, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R5<<0, R1, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R5<<0, R2, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R5<<0, R2, R8
-	PRFM 64(R8), PLDL2KEEP
-	ADD R5<<0, R3, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD R5<<0, R3, R8
-	PRFM 64(R8), PLDL2KEEP
+	ADD R2<<0, R1, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R2<<0, R1, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R4<<0, R3, R10
+	PRFM 64(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD R6<<0, R5, R10
+	PRFM 64(R10), PLDL1KEEP
 	FMOVD 0(R1), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
 	FMOVD 8(R1), F18
@@ -6381,42 +6424,42 @@ pairs3:
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225b // smlal v27.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225b // smlal2 v27.4s, v18.8h, v0.h[1]
-	FMOVD 0(R2), F18
+	FMOVD 0(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225a // smlal v26.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225a // smlal2 v26.4s, v18.8h, v0.h[1]
-	FMOVD 8(R2), F18
+	FMOVD 8(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402259 // smlal v25.4s, v18.4h, v0.h[0]
 	WORD $0x4f502259 // smlal2 v25.4s, v18.8h, v0.h[1]
-	FMOVD 16(R2), F18
+	FMOVD 16(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402258 // smlal v24.4s, v18.4h, v0.h[0]
 	WORD $0x4f502258 // smlal2 v24.4s, v18.8h, v0.h[1]
-	FMOVD 24(R2), F18
+	FMOVD 24(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402257 // smlal v23.4s, v18.4h, v0.h[0]
 	WORD $0x4f502257 // smlal2 v23.4s, v18.8h, v0.h[1]
-	FMOVD 0(R3), F18
+	FMOVD 0(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402256 // smlal v22.4s, v18.4h, v0.h[0]
 	WORD $0x4f502256 // smlal2 v22.4s, v18.8h, v0.h[1]
-	FMOVD 8(R3), F18
+	FMOVD 8(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402255 // smlal v21.4s, v18.4h, v0.h[0]
 	WORD $0x4f502255 // smlal2 v21.4s, v18.8h, v0.h[1]
-	FMOVD 16(R3), F18
+	FMOVD 16(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402254 // smlal v20.4s, v18.4h, v0.h[0]
 	WORD $0x4f502254 // smlal2 v20.4s, v18.8h, v0.h[1]
-	FMOVD 24(R3), F18
+	FMOVD 24(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402253 // smlal v19.4s, v18.4h, v0.h[0]
@@ -6424,7 +6467,7 @@ pairs3:
 	FMOVD 32(R1), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
 	FMOVD 40(R1), F18
@@ -6442,42 +6485,42 @@ pairs3:
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225b // smlal v27.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225b // smlal2 v27.4s, v18.8h, v0.h[1]
-	FMOVD 32(R2), F18
+	FMOVD 32(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225a // smlal v26.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225a // smlal2 v26.4s, v18.8h, v0.h[1]
-	FMOVD 40(R2), F18
+	FMOVD 40(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402259 // smlal v25.4s, v18.4h, v0.h[0]
 	WORD $0x4f502259 // smlal2 v25.4s, v18.8h, v0.h[1]
-	FMOVD 48(R2), F18
+	FMOVD 48(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402258 // smlal v24.4s, v18.4h, v0.h[0]
 	WORD $0x4f502258 // smlal2 v24.4s, v18.8h, v0.h[1]
-	FMOVD 56(R2), F18
+	FMOVD 56(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402257 // smlal v23.4s, v18.4h, v0.h[0]
 	WORD $0x4f502257 // smlal2 v23.4s, v18.8h, v0.h[1]
-	FMOVD 32(R3), F18
+	FMOVD 32(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402256 // smlal v22.4s, v18.4h, v0.h[0]
 	WORD $0x4f502256 // smlal2 v22.4s, v18.8h, v0.h[1]
-	FMOVD 40(R3), F18
+	FMOVD 40(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402255 // smlal v21.4s, v18.4h, v0.h[0]
 	WORD $0x4f502255 // smlal2 v21.4s, v18.8h, v0.h[1]
-	FMOVD 48(R3), F18
+	FMOVD 48(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402254 // smlal v20.4s, v18.4h, v0.h[0]
 	WORD $0x4f502254 // smlal2 v20.4s, v18.8h, v0.h[1]
-	FMOVD 56(R3), F18
+	FMOVD 56(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402253 // smlal v19.4s, v18.4h, v0.h[0]
@@ -6485,7 +6528,7 @@ pairs3:
 	FMOVD 64(R1), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
 	FMOVD 72(R1), F18
@@ -6503,42 +6546,42 @@ pairs3:
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225b // smlal v27.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225b // smlal2 v27.4s, v18.8h, v0.h[1]
-	FMOVD 64(R2), F18
+	FMOVD 64(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225a // smlal v26.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225a // smlal2 v26.4s, v18.8h, v0.h[1]
-	FMOVD 72(R2), F18
+	FMOVD 72(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402259 // smlal v25.4s, v18.4h, v0.h[0]
 	WORD $0x4f502259 // smlal2 v25.4s, v18.8h, v0.h[1]
-	FMOVD 80(R2), F18
+	FMOVD 80(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402258 // smlal v24.4s, v18.4h, v0.h[0]
 	WORD $0x4f502258 // smlal2 v24.4s, v18.8h, v0.h[1]
-	FMOVD 88(R2), F18
+	FMOVD 88(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402257 // smlal v23.4s, v18.4h, v0.h[0]
 	WORD $0x4f502257 // smlal2 v23.4s, v18.8h, v0.h[1]
-	FMOVD 64(R3), F18
+	FMOVD 64(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402256 // smlal v22.4s, v18.4h, v0.h[0]
 	WORD $0x4f502256 // smlal2 v22.4s, v18.8h, v0.h[1]
-	FMOVD 72(R3), F18
+	FMOVD 72(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402255 // smlal v21.4s, v18.4h, v0.h[0]
 	WORD $0x4f502255 // smlal2 v21.4s, v18.8h, v0.h[1]
-	FMOVD 80(R3), F18
+	FMOVD 80(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402254 // smlal v20.4s, v18.4h, v0.h[0]
 	WORD $0x4f502254 // smlal2 v20.4s, v18.8h, v0.h[1]
-	FMOVD 88(R3), F18
+	FMOVD 88(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402253 // smlal v19.4s, v18.4h, v0.h[0]
@@ -6546,7 +6589,7 @@ pairs3:
 	FMOVD 96(R1), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
 	FMOVD 104(R1), F18
@@ -6564,144 +6607,146 @@ pairs3:
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225b // smlal v27.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225b // smlal2 v27.4s, v18.8h, v0.h[1]
-	FMOVD 96(R2), F18
+	FMOVD 96(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f40225a // smlal v26.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225a // smlal2 v26.4s, v18.8h, v0.h[1]
-	FMOVD 104(R2), F18
+	FMOVD 104(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402259 // smlal v25.4s, v18.4h, v0.h[0]
 	WORD $0x4f502259 // smlal2 v25.4s, v18.8h, v0.h[1]
-	FMOVD 112(R2), F18
+	FMOVD 112(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402258 // smlal v24.4s, v18.4h, v0.h[0]
 	WORD $0x4f502258 // smlal2 v24.4s, v18.8h, v0.h[1]
-	FMOVD 120(R2), F18
+	FMOVD 120(R3), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402257 // smlal v23.4s, v18.4h, v0.h[0]
 	WORD $0x4f502257 // smlal2 v23.4s, v18.8h, v0.h[1]
-	FMOVD 96(R3), F18
+	FMOVD 96(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402256 // smlal v22.4s, v18.4h, v0.h[0]
 	WORD $0x4f502256 // smlal2 v22.4s, v18.8h, v0.h[1]
-	FMOVD 104(R3), F18
+	FMOVD 104(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402255 // smlal v21.4s, v18.4h, v0.h[0]
 	WORD $0x4f502255 // smlal2 v21.4s, v18.8h, v0.h[1]
-	FMOVD 112(R3), F18
+	FMOVD 112(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402254 // smlal v20.4s, v18.4h, v0.h[0]
 	WORD $0x4f502254 // smlal2 v20.4s, v18.8h, v0.h[1]
-	FMOVD 120(R3), F18
+	FMOVD 120(R5), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
 	WORD $0x0f402253 // smlal v19.4s, v18.4h, v0.h[0]
 	WORD $0x4f502253 // smlal2 v19.4s, v18.8h, v0.h[1]
-	ADD $16, R4, R4
+	ADD $16, R7, R7
 	ADD $128, R1, R1
-	ADD $128, R2, R2
 	ADD $128, R3, R3
-	SUBS $4, R7
+	ADD $128, R5, R5
+	SUBS $4, R9
 	BGT pairs3
-	MOVD tile_scales+0(R0), R7
-	MOVD tile_dst+0(R0), R8
-	MOVD tile_dstStride+0(R0), R9
-	FMOVS 0(R7), F0
+	MOVD tile_scales+0(R0), R9
+	MOVD tile_dst+0(R0), R10
+	MOVD tile_dstStride+0(R0), R11
+	FMOVS 0(R9), F0
 	WORD $0x4e040412 // dup v18.4s, v0.s[0]
 	FMOVD -1056(R1), F17
 	WORD $0x2e613a31 // shll v17.4s, v17.4h, #16
 	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
 	WORD $0x6e32dfde // fmul v30.4s, v30.4s, v18.4s
-	FMOVQ 0(R8), F16
+	FMOVQ 0(R10), F16
 	WORD $0x4e31cfd0 // fmla v16.4s, v30.4s, v17.4s
-	FMOVQ F16, 0(R8)
+	FMOVQ F16, 0(R10)
 	FMOVD -1048(R1), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 16(R8), F17
+	FMOVQ 16(R10), F17
 	WORD $0x4e3ecfb1 // fmla v17.4s, v29.4s, v30.4s
-	FMOVQ F17, 16(R8)
+	FMOVQ F17, 16(R10)
 	FMOVD -1040(R1), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21db9d // scvtf v29.4s, v28.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 32(R8), F28
+	FMOVQ 32(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 32(R8)
+	FMOVQ F28, 32(R10)
 	FMOVD -1032(R1), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21db7d // scvtf v29.4s, v27.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 48(R8), F28
+	FMOVQ 48(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 48(R8)
-	FMOVD -1056(R2), F30
+	FMOVQ F28, 48(R10)
+	FMOVD -1056(R3), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21db5d // scvtf v29.4s, v26.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 64(R8), F28
+	FMOVQ 64(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 64(R8)
-	FMOVD -1048(R2), F30
+	FMOVQ F28, 64(R10)
+	FMOVD -1048(R3), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21db3d // scvtf v29.4s, v25.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 80(R8), F28
+	FMOVQ 80(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 80(R8)
-	FMOVD -1040(R2), F30
+	FMOVQ F28, 80(R10)
+	FMOVD -1040(R3), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21db1d // scvtf v29.4s, v24.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 96(R8), F28
+	FMOVQ 96(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 96(R8)
-	FMOVD -1032(R2), F30
+	FMOVQ F28, 96(R10)
+	FMOVD -1032(R3), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21dafd // scvtf v29.4s, v23.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 112(R8), F28
+	FMOVQ 112(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 112(R8)
-	FMOVD -1056(R3), F30
+	FMOVQ F28, 112(R10)
+	FMOVD -1056(R5), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21dadd // scvtf v29.4s, v22.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 128(R8), F28
+	FMOVQ 128(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 128(R8)
-	FMOVD -1048(R3), F30
+	FMOVQ F28, 128(R10)
+	FMOVD -1048(R5), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21dabd // scvtf v29.4s, v21.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 144(R8), F28
+	FMOVQ 144(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 144(R8)
-	FMOVD -1040(R3), F30
+	FMOVQ F28, 144(R10)
+	FMOVD -1040(R5), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21da9d // scvtf v29.4s, v20.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 160(R8), F28
+	FMOVQ 160(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 160(R8)
-	FMOVD -1032(R3), F30
+	FMOVQ F28, 160(R10)
+	FMOVD -1032(R5), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21da7d // scvtf v29.4s, v19.4s
 	WORD $0x6e32dfbd // fmul v29.4s, v29.4s, v18.4s
-	FMOVQ 176(R8), F28
+	FMOVQ 176(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
-	FMOVQ F28, 176(R8)
-	MOVD tile_drift+0(R0), R7
-	ADD R7<<0, R5, R5
-	SUBS $1, R6
+	FMOVQ F28, 176(R10)
+	MOVD tile_drift+0(R0), R9
+	ADD R9<<0, R2, R2
+	ADD R9<<0, R4, R4
+	ADD R9<<0, R6, R6
+	SUBS $1, R8
 	BGT step2
 	RET
 
@@ -6816,23 +6861,25 @@ skip1:
 	FMOVQ F8, 160(R1)
 	FMOVQ F7, 176(R1)
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_panels+8(R0), R2
-	MOVD tile_panels+16(R0), R3
-	MOVD tile_x+0(R0), R4
-	MOVD tile_xStride+0(R0), R5
-	ADD R5<<0, R4, R5
-	MOVD tile_ahead+0(R0), R6
-	MOVD tile_steps+0(R0), R7
+	MOVD tile_ahead+0(R0), R2
+	MOVD tile_panels+8(R0), R3
+	MOVD tile_ahead+8(R0), R4
+	MOVD tile_panels+16(R0), R5
+	MOVD tile_ahead+16(R0), R6
+	MOVD tile_x+0(R0), R7
+	MOVD tile_xStride+0(R0), R8
+	ADD R8<<0, R7, R8
+	MOVD tile_steps+0(R0), R9
 step2:
-	ADD R6<<0, R1, R8
-	PRFM 0(R8), PLDL2KEEP
+	ADD R2<<0, R1, R10
+	PRFM 0(R10), PLDL1KEEP
 	ADD $32, R1, R1
-	ADD R6<<0, R2, R8
-	PRFM 0(R8), PLDL2KEEP
-	ADD $32, R2, R2
-	ADD R6<<0, R3, R8
-	PRFM 0(R8), PLDL2KEEP
+	ADD R4<<0, R3, R10
+	PRFM 0(R10), PLDL1KEEP
 	ADD $32, R3, R3
+	ADD R6<<0, R5, R10
+	PRFM 0(R10), PLDL1KEEP
+	ADD $32, R5, R5
 	WORD $0x6f00e41e // movi v30.2d, #0
 	WORD $0x6f00e41d // movi v29.2d, #0
 	WORD $0x6f00e41c // movi v28.2d, #0
@@ -6857,27 +6904,27 @@ step2:
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
 	WORD $0x6f00e407 // movi v7.2d, #0
-	MOVD $32, R8
+	MOVD $32, R10
 pairs3:
-	ADD R6<<0, R1, R9
-	PRFM 0(R9), PLDL2KEEP
-	ADD R6<<0, R1, R9
-	PRFM 64(R9), PLDL2KEEP
-	ADD R6<<0, R2, R9
-	PRFM 0(R9), PLDL2KEEP
-	ADD R6<<0, R2, R9
-	PRFM 64(R9), PLDL2KEEP
-	ADD R6<<0, R3, R9
-	PRFM 0(R9), PLDL2KEEP
-	ADD R6<<0, R3, R9
-	PRFM 64(R9), PLDL2KEEP
+	ADD R2<<0, R1, R11
+	PRFM 0(R11), PLDL1KEEP
+	ADD R2<<0, R1, R11
+	PRFM 64(R11), PLDL1KEEP
+	ADD R4<<0, R3, R11
+	PRFM 0(R11), PLDL1KEEP
+	ADD R4<<0, R3, R11
+	PRFM 64(R11), PLDL1KEEP
+	ADD R6<<0, R5, R11
+	PRFM 0(R11), PLDL1KEEP
+	ADD R6<<0, R5, R11
+	PRFM 64(R11), PLDL1KEEP
 	FMOVD 0(R1), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 0(R4), F0
+	FMOVS 0(R7), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
-	FMOVS 0(R5), F1
+	FMOVS 0(R8), F1
 	WORD $0x0f4120d2 // smlal v18.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120d2 // smlal2 v18.4s, v6.8h, v1.h[1]
 	FMOVD 8(R1), F6
@@ -6901,56 +6948,56 @@ pairs3:
 	WORD $0x4f5020db // smlal2 v27.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cf // smlal v15.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cf // smlal2 v15.4s, v6.8h, v1.h[1]
-	FMOVD 0(R2), F6
+	FMOVD 0(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ce // smlal v14.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ce // smlal2 v14.4s, v6.8h, v1.h[1]
-	FMOVD 8(R2), F6
+	FMOVD 8(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d9 // smlal v25.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d9 // smlal2 v25.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cd // smlal v13.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cd // smlal2 v13.4s, v6.8h, v1.h[1]
-	FMOVD 16(R2), F6
+	FMOVD 16(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d8 // smlal v24.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d8 // smlal2 v24.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cc // smlal v12.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cc // smlal2 v12.4s, v6.8h, v1.h[1]
-	FMOVD 24(R2), F6
+	FMOVD 24(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d7 // smlal v23.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d7 // smlal2 v23.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cb // smlal v11.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cb // smlal2 v11.4s, v6.8h, v1.h[1]
-	FMOVD 0(R3), F6
+	FMOVD 0(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ca // smlal v10.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ca // smlal2 v10.4s, v6.8h, v1.h[1]
-	FMOVD 8(R3), F6
+	FMOVD 8(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d5 // smlal v21.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d5 // smlal2 v21.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c9 // smlal v9.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c9 // smlal2 v9.4s, v6.8h, v1.h[1]
-	FMOVD 16(R3), F6
+	FMOVD 16(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d4 // smlal v20.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d4 // smlal2 v20.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c8 // smlal v8.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c8 // smlal2 v8.4s, v6.8h, v1.h[1]
-	FMOVD 24(R3), F6
+	FMOVD 24(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d3 // smlal v19.4s, v6.4h, v0.h[0]
@@ -6960,10 +7007,10 @@ pairs3:
 	FMOVD 32(R1), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 4(R4), F0
+	FMOVS 4(R7), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
-	FMOVS 4(R5), F1
+	FMOVS 4(R8), F1
 	WORD $0x0f4120d2 // smlal v18.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120d2 // smlal2 v18.4s, v6.8h, v1.h[1]
 	FMOVD 40(R1), F6
@@ -6987,56 +7034,56 @@ pairs3:
 	WORD $0x4f5020db // smlal2 v27.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cf // smlal v15.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cf // smlal2 v15.4s, v6.8h, v1.h[1]
-	FMOVD 32(R2), F6
+	FMOVD 32(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ce // smlal v14.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ce // smlal2 v14.4s, v6.8h, v1.h[1]
-	FMOVD 40(R2), F6
+	FMOVD 40(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d9 // smlal v25.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d9 // smlal2 v25.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cd // smlal v13.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cd // smlal2 v13.4s, v6.8h, v1.h[1]
-	FMOVD 48(R2), F6
+	FMOVD 48(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d8 // smlal v24.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d8 // smlal2 v24.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cc // smlal v12.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cc // smlal2 v12.4s, v6.8h, v1.h[1]
-	FMOVD 56(R2), F6
+	FMOVD 56(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d7 // smlal v23.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d7 // smlal2 v23.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cb // smlal v11.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cb // smlal2 v11.4s, v6.8h, v1.h[1]
-	FMOVD 32(R3), F6
+	FMOVD 32(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ca // smlal v10.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ca // smlal2 v10.4s, v6.8h, v1.h[1]
-	FMOVD 40(R3), F6
+	FMOVD 40(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d5 // smlal v21.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d5 // smlal2 v21.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c9 // smlal v9.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c9 // smlal2 v9.4s, v6.8h, v1.h[1]
-	FMOVD 48(R3), F6
+	FMOVD 48(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d4 // smlal v20.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d4 // smlal2 v20.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c8 // smlal v8.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c8 // smlal2 v8.4s, v6.8h, v1.h[1]
-	FMOVD 56(R3), F6
+	FMOVD 56(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d3 // smlal v19.4s, v6.4h, v0.h[0]
@@ -7046,10 +7093,10 @@ pairs3:
 	FMOVD 64(R1), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 8(R4), F0
+	FMOVS 8(R7), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
-	FMOVS 8(R5), F1
+	FMOVS 8(R8), F1
 	WORD $0x0f4120d2 // smlal v18.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120d2 // smlal2 v18.4s, v6.8h, v1.h[1]
 	FMOVD 72(R1), F6
@@ -7073,56 +7120,56 @@ pairs3:
 	WORD $0x4f5020db // smlal2 v27.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cf // smlal v15.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cf // smlal2 v15.4s, v6.8h, v1.h[1]
-	FMOVD 64(R2), F6
+	FMOVD 64(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ce // smlal v14.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ce // smlal2 v14.4s, v6.8h, v1.h[1]
-	FMOVD 72(R2), F6
+	FMOVD 72(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d9 // smlal v25.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d9 // smlal2 v25.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cd // smlal v13.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cd // smlal2 v13.4s, v6.8h, v1.h[1]
-	FMOVD 80(R2), F6
+	FMOVD 80(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d8 // smlal v24.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d8 // smlal2 v24.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cc // smlal v12.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cc // smlal2 v12.4s, v6.8h, v1.h[1]
-	FMOVD 88(R2), F6
+	FMOVD 88(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d7 // smlal v23.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d7 // smlal2 v23.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cb // smlal v11.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cb // smlal2 v11.4s, v6.8h, v1.h[1]
-	FMOVD 64(R3), F6
+	FMOVD 64(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ca // smlal v10.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ca // smlal2 v10.4s, v6.8h, v1.h[1]
-	FMOVD 72(R3), F6
+	FMOVD 72(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d5 // smlal v21.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d5 // smlal2 v21.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c9 // smlal v9.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c9 // smlal2 v9.4s, v6.8h, v1.h[1]
-	FMOVD 80(R3), F6
+	FMOVD 80(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d4 // smlal v20.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d4 // smlal2 v20.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c8 // smlal v8.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c8 // smlal2 v8.4s, v6.8h, v1.h[1]
-	FMOVD 88(R3), F6
+	FMOVD 88(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d3 // smlal v19.4s, v6.4h, v0.h[0]
@@ -7132,10 +7179,10 @@ pairs3:
 	FMOVD 96(R1), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 12(R4), F0
+	FMOVS 12(R7), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
-	FMOVS 12(R5), F1
+	FMOVS 12(R8), F1
 	WORD $0x0f4120d2 // smlal v18.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120d2 // smlal2 v18.4s, v6.8h, v1.h[1]
 	FMOVD 104(R1), F6
@@ -7159,224 +7206,226 @@ pairs3:
 	WORD $0x4f5020db // smlal2 v27.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cf // smlal v15.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cf // smlal2 v15.4s, v6.8h, v1.h[1]
-	FMOVD 96(R2), F6
+	FMOVD 96(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ce // smlal v14.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ce // smlal2 v14.4s, v6.8h, v1.h[1]
-	FMOVD 104(R2), F6
+	FMOVD 104(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d9 // smlal v25.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d9 // smlal2 v25.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cd // smlal v13.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cd // smlal2 v13.4s, v6.8h, v1.h[1]
-	FMOVD 112(R2), F6
+	FMOVD 112(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d8 // smlal v24.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d8 // smlal2 v24.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cc // smlal v12.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cc // smlal2 v12.4s, v6.8h, v1.h[1]
-	FMOVD 120(R2), F6
+	FMOVD 120(R3), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d7 // smlal v23.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d7 // smlal2 v23.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120cb // smlal v11.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120cb // smlal2 v11.4s, v6.8h, v1.h[1]
-	FMOVD 96(R3), F6
+	FMOVD 96(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120ca // smlal v10.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120ca // smlal2 v10.4s, v6.8h, v1.h[1]
-	FMOVD 104(R3), F6
+	FMOVD 104(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d5 // smlal v21.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d5 // smlal2 v21.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c9 // smlal v9.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c9 // smlal2 v9.4s, v6.8h, v1.h[1]
-	FMOVD 112(R3), F6
+	FMOVD 112(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d4 // smlal v20.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d4 // smlal2 v20.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c8 // smlal v8.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c8 // smlal2 v8.4s, v6.8h, v1.h[1]
-	FMOVD 120(R3), F6
+	FMOVD 120(R5), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
 	WORD $0x0f4020d3 // smlal v19.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d3 // smlal2 v19.4s, v6.8h, v0.h[1]
 	WORD $0x0f4120c7 // smlal v7.4s, v6.4h, v1.h[0]
 	WORD $0x4f5120c7 // smlal2 v7.4s, v6.8h, v1.h[1]
-	ADD $16, R4, R4
-	ADD $16, R5, R5
+	ADD $16, R7, R7
+	ADD $16, R8, R8
 	ADD $128, R1, R1
-	ADD $128, R2, R2
 	ADD $128, R3, R3
-	SUBS $4, R8
+	ADD $128, R5, R5
+	SUBS $4, R10
 	BGT pairs3
-	MOVD tile_scales+0(R0), R8
-	MOVD tile_dst+0(R0), R9
-	MOVD tile_dstStride+0(R0), R10
-	FMOVS 0(R8), F0
+	MOVD tile_scales+0(R0), R10
+	MOVD tile_dst+0(R0), R11
+	MOVD tile_dstStride+0(R0), R12
+	FMOVS 0(R10), F0
 	WORD $0x4e040406 // dup v6.4s, v0.s[0]
 	FMOVD -1056(R1), F5
 	WORD $0x2e6138a5 // shll v5.4s, v5.4h, #16
 	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
 	WORD $0x6e26dfde // fmul v30.4s, v30.4s, v6.4s
-	FMOVQ 0(R9), F4
+	FMOVQ 0(R11), F4
 	WORD $0x4e25cfc4 // fmla v4.4s, v30.4s, v5.4s
-	FMOVQ F4, 0(R9)
+	FMOVQ F4, 0(R11)
 	FMOVD -1048(R1), F30
 	WORD $0x2e613bde // shll v30.4s, v30.4h, #16
 	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
 	WORD $0x6e26dfbd // fmul v29.4s, v29.4s, v6.4s
-	FMOVQ 16(R9), F4
+	FMOVQ 16(R11), F4
 	WORD $0x4e3ecfa4 // fmla v4.4s, v29.4s, v30.4s
-	FMOVQ F4, 16(R9)
+	FMOVQ F4, 16(R11)
 	FMOVD -1040(R1), F29
 	WORD $0x2e613bbd // shll v29.4s, v29.4h, #16
 	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
 	WORD $0x6e26df9c // fmul v28.4s, v28.4s, v6.4s
-	FMOVQ 32(R9), F4
+	FMOVQ 32(R11), F4
 	WORD $0x4e3dcf84 // fmla v4.4s, v28.4s, v29.4s
-	FMOVQ F4, 32(R9)
+	FMOVQ F4, 32(R11)
 	FMOVD -1032(R1), F28
 	WORD $0x2e613b9c // shll v28.4s, v28.4h, #16
 	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
 	WORD $0x6e26df7b // fmul v27.4s, v27.4s, v6.4s
-	FMOVQ 48(R9), F4
+	FMOVQ 48(R11), F4
 	WORD $0x4e3ccf64 // fmla v4.4s, v27.4s, v28.4s
-	FMOVQ F4, 48(R9)
-	FMOVD -1056(R2), F27
+	FMOVQ F4, 48(R11)
+	FMOVD -1056(R3), F27
 	WORD $0x2e613b7b // shll v27.4s, v27.4h, #16
 	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
 	WORD $0x6e26df5a // fmul v26.4s, v26.4s, v6.4s
-	FMOVQ 64(R9), F4
+	FMOVQ 64(R11), F4
 	WORD $0x4e3bcf44 // fmla v4.4s, v26.4s, v27.4s
-	FMOVQ F4, 64(R9)
-	FMOVD -1048(R2), F26
+	FMOVQ F4, 64(R11)
+	FMOVD -1048(R3), F26
 	WORD $0x2e613b5a // shll v26.4s, v26.4h, #16
 	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
 	WORD $0x6e26df39 // fmul v25.4s, v25.4s, v6.4s
-	FMOVQ 80(R9), F4
+	FMOVQ 80(R11), F4
 	WORD $0x4e3acf24 // fmla v4.4s, v25.4s, v26.4s
-	FMOVQ F4, 80(R9)
-	FMOVD -1040(R2), F25
+	FMOVQ F4, 80(R11)
+	FMOVD -1040(R3), F25
 	WORD $0x2e613b39 // shll v25.4s, v25.4h, #16
 	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
 	WORD $0x6e26df18 // fmul v24.4s, v24.4s, v6.4s
-	FMOVQ 96(R9), F4
+	FMOVQ 96(R11), F4
 	WORD $0x4e39cf04 // fmla v4.4s, v24.4s, v25.4s
-	FMOVQ F4, 96(R9)
-	FMOVD -1032(R2), F24
+	FMOVQ F4, 96(R11)
+	FMOVD -1032(R3), F24
 	WORD $0x2e613b18 // shll v24.4s, v24.4h, #16
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
 	WORD $0x6e26def7 // fmul v23.4s, v23.4s, v6.4s
-	FMOVQ 112(R9), F4
+	FMOVQ 112(R11), F4
 	WORD $0x4e38cee4 // fmla v4.4s, v23.4s, v24.4s
-	FMOVQ F4, 112(R9)
-	FMOVD -1056(R3), F23
+	FMOVQ F4, 112(R11)
+	FMOVD -1056(R5), F23
 	WORD $0x2e613af7 // shll v23.4s, v23.4h, #16
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
 	WORD $0x6e26ded6 // fmul v22.4s, v22.4s, v6.4s
-	FMOVQ 128(R9), F4
+	FMOVQ 128(R11), F4
 	WORD $0x4e37cec4 // fmla v4.4s, v22.4s, v23.4s
-	FMOVQ F4, 128(R9)
-	FMOVD -1048(R3), F22
+	FMOVQ F4, 128(R11)
+	FMOVD -1048(R5), F22
 	WORD $0x2e613ad6 // shll v22.4s, v22.4h, #16
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
 	WORD $0x6e26deb5 // fmul v21.4s, v21.4s, v6.4s
-	FMOVQ 144(R9), F4
+	FMOVQ 144(R11), F4
 	WORD $0x4e36cea4 // fmla v4.4s, v21.4s, v22.4s
-	FMOVQ F4, 144(R9)
-	FMOVD -1040(R3), F21
+	FMOVQ F4, 144(R11)
+	FMOVD -1040(R5), F21
 	WORD $0x2e613ab5 // shll v21.4s, v21.4h, #16
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
 	WORD $0x6e26de94 // fmul v20.4s, v20.4s, v6.4s
-	FMOVQ 160(R9), F4
+	FMOVQ 160(R11), F4
 	WORD $0x4e35ce84 // fmla v4.4s, v20.4s, v21.4s
-	FMOVQ F4, 160(R9)
-	FMOVD -1032(R3), F20
+	FMOVQ F4, 160(R11)
+	FMOVD -1032(R5), F20
 	WORD $0x2e613a94 // shll v20.4s, v20.4h, #16
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
 	WORD $0x6e26de73 // fmul v19.4s, v19.4s, v6.4s
-	FMOVQ 176(R9), F6
+	FMOVQ 176(R11), F6
 	WORD $0x4e34ce66 // fmla v6.4s, v19.4s, v20.4s
-	FMOVQ F6, 176(R9)
-	ADD R10<<0, R9, R9
-	FMOVS 4(R8), F0
+	FMOVQ F6, 176(R11)
+	ADD R12<<0, R11, R11
+	FMOVS 4(R10), F0
 	WORD $0x4e040413 // dup v19.4s, v0.s[0]
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
 	WORD $0x6e33de52 // fmul v18.4s, v18.4s, v19.4s
-	FMOVQ 0(R9), F6
+	FMOVQ 0(R11), F6
 	WORD $0x4e25ce46 // fmla v6.4s, v18.4s, v5.4s
-	FMOVQ F6, 0(R9)
+	FMOVQ F6, 0(R11)
 	WORD $0x4e21da32 // scvtf v18.4s, v17.4s
 	WORD $0x6e33de52 // fmul v18.4s, v18.4s, v19.4s
-	FMOVQ 16(R9), F17
+	FMOVQ 16(R11), F17
 	WORD $0x4e3ece51 // fmla v17.4s, v18.4s, v30.4s
-	FMOVQ F17, 16(R9)
+	FMOVQ F17, 16(R11)
 	WORD $0x4e21da1e // scvtf v30.4s, v16.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 32(R9), F18
+	FMOVQ 32(R11), F18
 	WORD $0x4e3dcfd2 // fmla v18.4s, v30.4s, v29.4s
-	FMOVQ F18, 32(R9)
+	FMOVQ F18, 32(R11)
 	WORD $0x4e21d9fe // scvtf v30.4s, v15.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 48(R9), F29
+	FMOVQ 48(R11), F29
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
-	FMOVQ F29, 48(R9)
+	FMOVQ F29, 48(R11)
 	WORD $0x4e21d9de // scvtf v30.4s, v14.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 64(R9), F29
+	FMOVQ 64(R11), F29
 	WORD $0x4e3bcfdd // fmla v29.4s, v30.4s, v27.4s
-	FMOVQ F29, 64(R9)
+	FMOVQ F29, 64(R11)
 	WORD $0x4e21d9be // scvtf v30.4s, v13.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 80(R9), F29
+	FMOVQ 80(R11), F29
 	WORD $0x4e3acfdd // fmla v29.4s, v30.4s, v26.4s
-	FMOVQ F29, 80(R9)
+	FMOVQ F29, 80(R11)
 	WORD $0x4e21d99e // scvtf v30.4s, v12.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 96(R9), F29
+	FMOVQ 96(R11), F29
 	WORD $0x4e39cfdd // fmla v29.4s, v30.4s, v25.4s
-	FMOVQ F29, 96(R9)
+	FMOVQ F29, 96(R11)
 	WORD $0x4e21d97e // scvtf v30.4s, v11.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 112(R9), F29
+	FMOVQ 112(R11), F29
 	WORD $0x4e38cfdd // fmla v29.4s, v30.4s, v24.4s
-	FMOVQ F29, 112(R9)
+	FMOVQ F29, 112(R11)
 	WORD $0x4e21d95e // scvtf v30.4s, v10.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 128(R9), F29
+	FMOVQ 128(R11), F29
 	WORD $0x4e37cfdd // fmla v29.4s, v30.4s, v23.4s
-	FMOVQ F29, 128(R9)
+	FMOVQ F29, 128(R11)
 	WORD $0x4e21d93e // scvtf v30.4s, v9.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 144(R9), F29
+	FMOVQ 144(R11), F29
 	WORD $0x4e36cfdd // fmla v29.4s, v30.4s, v22.4s
-	FMOVQ F29, 144(R9)
+	FMOVQ F29, 144(R11)
 	WORD $0x4e21d91e // scvtf v30.4s, v8.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 160(R9), F29
+	FMOVQ 160(R11), F29
 	WORD $0x4e35cfdd // fmla v29.4s, v30.4s, v21.4s
-	FMOVQ F29, 160(R9)
+	FMOVQ F29, 160(R11)
 	WORD $0x4e21d8fe // scvtf v30.4s, v7.4s
 	WORD $0x6e33dfde // fmul v30.4s, v30.4s, v19.4s
-	FMOVQ 176(R9), F29
+	FMOVQ 176(R11), F29
 	WORD $0x4e34cfdd // fmla v29.4s, v30.4s, v20.4s
-	FMOVQ F29, 176(R9)
-	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
-	SUBS $1, R7
+	FMOVQ F29, 176(R11)
+	MOVD tile_drift+0(R0), R10
+	ADD R10<<0, R2, R2
+	ADD R10<<0, R4, R4
+	ADD R10<<0, R6, R6
+	SUBS $1, R9
 	BGT step2
 	RET
 
@@ -7457,14 +7506,15 @@ skip2:
 	FMOVQ F19, 48(R2)
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R4
-	MOVD tile_ahead+0(R0), R6
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R5
 	MOVD tile_steps+0(R0), R7
 step3:
-	ADD R6<<0, R2, R8
+	ADD R3<<0, R2, R8
 	PRFM 0(R8), PLDL2KEEP
 	ADD $32, R2, R2
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -7481,20 +7531,20 @@ step3:
 	WORD $0x6f00e413 // movi v19.2d, #0
 	MOVD $32, R8
 pairs4:
-	ADD R6<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 0(R9), PLDL2KEEP
-	ADD R6<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 64(R9), PLDL2KEEP
 	FMOVD 0(R2), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
-	FMOVS 0(R5), F1
+	FMOVS 0(R6), F1
 	WORD $0x0f41225a // smlal v26.4s, v18.4h, v1.h[0]
 	WORD $0x4f51225a // smlal2 v26.4s, v18.8h, v1.h[1]
-	FMOVS 0(R4), F2
+	FMOVS 0(R5), F2
 	WORD $0x0f422256 // smlal v22.4s, v18.4h, v2.h[0]
 	WORD $0x4f522256 // smlal2 v22.4s, v18.8h, v2.h[1]
 	FMOVD 8(R2), F18
@@ -7527,13 +7577,13 @@ pairs4:
 	FMOVD 32(R2), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
-	FMOVS 4(R5), F1
+	FMOVS 4(R6), F1
 	WORD $0x0f41225a // smlal v26.4s, v18.4h, v1.h[0]
 	WORD $0x4f51225a // smlal2 v26.4s, v18.8h, v1.h[1]
-	FMOVS 4(R4), F2
+	FMOVS 4(R5), F2
 	WORD $0x0f422256 // smlal v22.4s, v18.4h, v2.h[0]
 	WORD $0x4f522256 // smlal2 v22.4s, v18.8h, v2.h[1]
 	FMOVD 40(R2), F18
@@ -7566,13 +7616,13 @@ pairs4:
 	FMOVD 64(R2), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
-	FMOVS 8(R5), F1
+	FMOVS 8(R6), F1
 	WORD $0x0f41225a // smlal v26.4s, v18.4h, v1.h[0]
 	WORD $0x4f51225a // smlal2 v26.4s, v18.8h, v1.h[1]
-	FMOVS 8(R4), F2
+	FMOVS 8(R5), F2
 	WORD $0x0f422256 // smlal v22.4s, v18.4h, v2.h[0]
 	WORD $0x4f522256 // smlal2 v22.4s, v18.8h, v2.h[1]
 	FMOVD 72(R2), F18
@@ -7605,13 +7655,13 @@ pairs4:
 	FMOVD 96(R2), F18
 	WORD $0x0e1f0252 // tbl v18.8b, {v18.16b}, v31.8b
 	WORD $0x0f08a652 // sxtl v18.8h, v18.8b
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x0f40225e // smlal v30.4s, v18.4h, v0.h[0]
 	WORD $0x4f50225e // smlal2 v30.4s, v18.8h, v0.h[1]
-	FMOVS 12(R5), F1
+	FMOVS 12(R6), F1
 	WORD $0x0f41225a // smlal v26.4s, v18.4h, v1.h[0]
 	WORD $0x4f51225a // smlal2 v26.4s, v18.8h, v1.h[1]
-	FMOVS 12(R4), F2
+	FMOVS 12(R5), F2
 	WORD $0x0f422256 // smlal v22.4s, v18.4h, v2.h[0]
 	WORD $0x4f522256 // smlal2 v22.4s, v18.8h, v2.h[1]
 	FMOVD 104(R2), F18
@@ -7641,9 +7691,9 @@ pairs4:
 	WORD $0x4f512257 // smlal2 v23.4s, v18.8h, v1.h[1]
 	WORD $0x0f422253 // smlal v19.4s, v18.4h, v2.h[0]
 	WORD $0x4f522253 // smlal2 v19.4s, v18.8h, v2.h[1]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	SUBS $4, R8
 	BGT pairs4
@@ -7730,7 +7780,7 @@ pairs4:
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R9)
 	MOVD tile_drift+0(R0), R8
-	ADD R8<<0, R6, R6
+	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
 	ADD $8, R1, R1
@@ -7833,15 +7883,16 @@ skip2:
 	FMOVQ F15, 48(R2)
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R4
-	MOVD tile_ahead+0(R0), R7
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R5
 	MOVD tile_steps+0(R0), R8
 step3:
-	ADD R7<<0, R2, R9
+	ADD R3<<0, R2, R9
 	PRFM 0(R9), PLDL2KEEP
 	ADD $32, R2, R2
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -7862,14 +7913,14 @@ step3:
 	WORD $0x6f00e40f // movi v15.2d, #0
 	MOVD $32, R9
 pairs4:
-	ADD R7<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 0(R10), PLDL2KEEP
-	ADD R7<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 64(R10), PLDL2KEEP
 	FMOVD 0(R2), F14
 	WORD $0x0e1f01ce // tbl v14.8b, {v14.16b}, v31.8b
 	WORD $0x0f08a5ce // sxtl v14.8h, v14.8b
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x0f4021de // smlal v30.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021de // smlal2 v30.4s, v14.8h, v0.h[1]
 	FMOVD 8(R2), F13
@@ -7887,7 +7938,7 @@ pairs4:
 	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
 	WORD $0x0f40217b // smlal v27.4s, v11.4h, v0.h[0]
 	WORD $0x4f50217b // smlal2 v27.4s, v11.8h, v0.h[1]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x0f4021da // smlal v26.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021da // smlal2 v26.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b9 // smlal v25.4s, v13.4h, v0.h[0]
@@ -7896,7 +7947,7 @@ pairs4:
 	WORD $0x4f502198 // smlal2 v24.4s, v12.8h, v0.h[1]
 	WORD $0x0f402177 // smlal v23.4s, v11.4h, v0.h[0]
 	WORD $0x4f502177 // smlal2 v23.4s, v11.8h, v0.h[1]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x0f4021d6 // smlal v22.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d6 // smlal2 v22.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b5 // smlal v21.4s, v13.4h, v0.h[0]
@@ -7905,7 +7956,7 @@ pairs4:
 	WORD $0x4f502194 // smlal2 v20.4s, v12.8h, v0.h[1]
 	WORD $0x0f402173 // smlal v19.4s, v11.4h, v0.h[0]
 	WORD $0x4f502173 // smlal2 v19.4s, v11.8h, v0.h[1]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x0f4021d2 // smlal v18.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d2 // smlal2 v18.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b1 // smlal v17.4s, v13.4h, v0.h[0]
@@ -7917,7 +7968,7 @@ pairs4:
 	FMOVD 32(R2), F14
 	WORD $0x0e1f01ce // tbl v14.8b, {v14.16b}, v31.8b
 	WORD $0x0f08a5ce // sxtl v14.8h, v14.8b
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x0f4021de // smlal v30.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021de // smlal2 v30.4s, v14.8h, v0.h[1]
 	FMOVD 40(R2), F13
@@ -7935,7 +7986,7 @@ pairs4:
 	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
 	WORD $0x0f40217b // smlal v27.4s, v11.4h, v0.h[0]
 	WORD $0x4f50217b // smlal2 v27.4s, v11.8h, v0.h[1]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x0f4021da // smlal v26.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021da // smlal2 v26.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b9 // smlal v25.4s, v13.4h, v0.h[0]
@@ -7944,7 +7995,7 @@ pairs4:
 	WORD $0x4f502198 // smlal2 v24.4s, v12.8h, v0.h[1]
 	WORD $0x0f402177 // smlal v23.4s, v11.4h, v0.h[0]
 	WORD $0x4f502177 // smlal2 v23.4s, v11.8h, v0.h[1]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x0f4021d6 // smlal v22.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d6 // smlal2 v22.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b5 // smlal v21.4s, v13.4h, v0.h[0]
@@ -7953,7 +8004,7 @@ pairs4:
 	WORD $0x4f502194 // smlal2 v20.4s, v12.8h, v0.h[1]
 	WORD $0x0f402173 // smlal v19.4s, v11.4h, v0.h[0]
 	WORD $0x4f502173 // smlal2 v19.4s, v11.8h, v0.h[1]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x0f4021d2 // smlal v18.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d2 // smlal2 v18.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b1 // smlal v17.4s, v13.4h, v0.h[0]
@@ -7965,7 +8016,7 @@ pairs4:
 	FMOVD 64(R2), F14
 	WORD $0x0e1f01ce // tbl v14.8b, {v14.16b}, v31.8b
 	WORD $0x0f08a5ce // sxtl v14.8h, v14.8b
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x0f4021de // smlal v30.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021de // smlal2 v30.4s, v14.8h, v0.h[1]
 	FMOVD 72(R2), F13
@@ -7983,7 +8034,7 @@ pairs4:
 	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
 	WORD $0x0f40217b // smlal v27.4s, v11.4h, v0.h[0]
 	WORD $0x4f50217b // smlal2 v27.4s, v11.8h, v0.h[1]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x0f4021da // smlal v26.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021da // smlal2 v26.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b9 // smlal v25.4s, v13.4h, v0.h[0]
@@ -7992,7 +8043,7 @@ pairs4:
 	WORD $0x4f502198 // smlal2 v24.4s, v12.8h, v0.h[1]
 	WORD $0x0f402177 // smlal v23.4s, v11.4h, v0.h[0]
 	WORD $0x4f502177 // smlal2 v23.4s, v11.8h, v0.h[1]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x0f4021d6 // smlal v22.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d6 // smlal2 v22.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b5 // smlal v21.4s, v13.4h, v0.h[0]
@@ -8001,7 +8052,7 @@ pairs4:
 	WORD $0x4f502194 // smlal2 v20.4s, v12.8h, v0.h[1]
 	WORD $0x0f402173 // smlal v19.4s, v11.4h, v0.h[0]
 	WORD $0x4f502173 // smlal2 v19.4s, v11.8h, v0.h[1]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x0f4021d2 // smlal v18.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d2 // smlal2 v18.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b1 // smlal v17.4s, v13.4h, v0.h[0]
@@ -8013,7 +8064,7 @@ pairs4:
 	FMOVD 96(R2), F14
 	WORD $0x0e1f01ce // tbl v14.8b, {v14.16b}, v31.8b
 	WORD $0x0f08a5ce // sxtl v14.8h, v14.8b
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x0f4021de // smlal v30.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021de // smlal2 v30.4s, v14.8h, v0.h[1]
 	FMOVD 104(R2), F13
@@ -8031,7 +8082,7 @@ pairs4:
 	WORD $0x0f08a56b // sxtl v11.8h, v11.8b
 	WORD $0x0f40217b // smlal v27.4s, v11.4h, v0.h[0]
 	WORD $0x4f50217b // smlal2 v27.4s, v11.8h, v0.h[1]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x0f4021da // smlal v26.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021da // smlal2 v26.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b9 // smlal v25.4s, v13.4h, v0.h[0]
@@ -8040,7 +8091,7 @@ pairs4:
 	WORD $0x4f502198 // smlal2 v24.4s, v12.8h, v0.h[1]
 	WORD $0x0f402177 // smlal v23.4s, v11.4h, v0.h[0]
 	WORD $0x4f502177 // smlal2 v23.4s, v11.8h, v0.h[1]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x0f4021d6 // smlal v22.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d6 // smlal2 v22.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b5 // smlal v21.4s, v13.4h, v0.h[0]
@@ -8049,7 +8100,7 @@ pairs4:
 	WORD $0x4f502194 // smlal2 v20.4s, v12.8h, v0.h[1]
 	WORD $0x0f402173 // smlal v19.4s, v11.4h, v0.h[0]
 	WORD $0x4f502173 // smlal2 v19.4s, v11.8h, v0.h[1]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x0f4021d2 // smlal v18.4s, v14.4h, v0.h[0]
 	WORD $0x4f5021d2 // smlal2 v18.4s, v14.8h, v0.h[1]
 	WORD $0x0f4021b1 // smlal v17.4s, v13.4h, v0.h[0]
@@ -8058,10 +8109,10 @@ pairs4:
 	WORD $0x4f502190 // smlal2 v16.4s, v12.8h, v0.h[1]
 	WORD $0x0f40216f // smlal v15.4s, v11.4h, v0.h[0]
 	WORD $0x4f50216f // smlal2 v15.4s, v11.8h, v0.h[1]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
-	ADD $16, R6, R6
 	ADD $16, R4, R4
+	ADD $16, R6, R6
+	ADD $16, R7, R7
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	SUBS $4, R9
 	BGT pairs4
@@ -8171,7 +8222,7 @@ pairs4:
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R10)
 	MOVD tile_drift+0(R0), R9
-	ADD R9<<0, R7, R7
+	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
 	ADD $8, R1, R1
@@ -8292,16 +8343,17 @@ skip2:
 	FMOVQ F11, 48(R2)
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R4
-	MOVD tile_ahead+0(R0), R8
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R5
 	MOVD tile_steps+0(R0), R9
 step3:
-	ADD R8<<0, R2, R10
+	ADD R3<<0, R2, R10
 	PRFM 0(R10), PLDL2KEEP
 	ADD $32, R2, R2
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -8326,14 +8378,14 @@ step3:
 	WORD $0x6f00e40b // movi v11.2d, #0
 	MOVD $32, R10
 pairs4:
-	ADD R8<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 0(R11), PLDL2KEEP
-	ADD R8<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 64(R11), PLDL2KEEP
 	FMOVD 0(R2), F10
 	WORD $0x0e1f014a // tbl v10.8b, {v10.16b}, v31.8b
 	WORD $0x0f08a54a // sxtl v10.8h, v10.8b
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x0f40215e // smlal v30.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215e // smlal2 v30.4s, v10.8h, v0.h[1]
 	FMOVD 8(R2), F9
@@ -8351,7 +8403,7 @@ pairs4:
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f4020fb // smlal v27.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020fb // smlal2 v27.4s, v7.8h, v0.h[1]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x0f40215a // smlal v26.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215a // smlal2 v26.4s, v10.8h, v0.h[1]
 	WORD $0x0f402139 // smlal v25.4s, v9.4h, v0.h[0]
@@ -8360,7 +8412,7 @@ pairs4:
 	WORD $0x4f502118 // smlal2 v24.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f7 // smlal v23.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f7 // smlal2 v23.4s, v7.8h, v0.h[1]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x0f402156 // smlal v22.4s, v10.4h, v0.h[0]
 	WORD $0x4f502156 // smlal2 v22.4s, v10.8h, v0.h[1]
 	WORD $0x0f402135 // smlal v21.4s, v9.4h, v0.h[0]
@@ -8369,7 +8421,7 @@ pairs4:
 	WORD $0x4f502114 // smlal2 v20.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f3 // smlal v19.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f3 // smlal2 v19.4s, v7.8h, v0.h[1]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x0f402152 // smlal v18.4s, v10.4h, v0.h[0]
 	WORD $0x4f502152 // smlal2 v18.4s, v10.8h, v0.h[1]
 	WORD $0x0f402131 // smlal v17.4s, v9.4h, v0.h[0]
@@ -8378,7 +8430,7 @@ pairs4:
 	WORD $0x4f502110 // smlal2 v16.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020ef // smlal v15.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020ef // smlal2 v15.4s, v7.8h, v0.h[1]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x0f40214e // smlal v14.4s, v10.4h, v0.h[0]
 	WORD $0x4f50214e // smlal2 v14.4s, v10.8h, v0.h[1]
 	WORD $0x0f40212d // smlal v13.4s, v9.4h, v0.h[0]
@@ -8390,7 +8442,7 @@ pairs4:
 	FMOVD 32(R2), F10
 	WORD $0x0e1f014a // tbl v10.8b, {v10.16b}, v31.8b
 	WORD $0x0f08a54a // sxtl v10.8h, v10.8b
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x0f40215e // smlal v30.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215e // smlal2 v30.4s, v10.8h, v0.h[1]
 	FMOVD 40(R2), F9
@@ -8408,7 +8460,7 @@ pairs4:
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f4020fb // smlal v27.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020fb // smlal2 v27.4s, v7.8h, v0.h[1]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x0f40215a // smlal v26.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215a // smlal2 v26.4s, v10.8h, v0.h[1]
 	WORD $0x0f402139 // smlal v25.4s, v9.4h, v0.h[0]
@@ -8417,7 +8469,7 @@ pairs4:
 	WORD $0x4f502118 // smlal2 v24.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f7 // smlal v23.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f7 // smlal2 v23.4s, v7.8h, v0.h[1]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x0f402156 // smlal v22.4s, v10.4h, v0.h[0]
 	WORD $0x4f502156 // smlal2 v22.4s, v10.8h, v0.h[1]
 	WORD $0x0f402135 // smlal v21.4s, v9.4h, v0.h[0]
@@ -8426,7 +8478,7 @@ pairs4:
 	WORD $0x4f502114 // smlal2 v20.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f3 // smlal v19.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f3 // smlal2 v19.4s, v7.8h, v0.h[1]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x0f402152 // smlal v18.4s, v10.4h, v0.h[0]
 	WORD $0x4f502152 // smlal2 v18.4s, v10.8h, v0.h[1]
 	WORD $0x0f402131 // smlal v17.4s, v9.4h, v0.h[0]
@@ -8435,7 +8487,7 @@ pairs4:
 	WORD $0x4f502110 // smlal2 v16.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020ef // smlal v15.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020ef // smlal2 v15.4s, v7.8h, v0.h[1]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x0f40214e // smlal v14.4s, v10.4h, v0.h[0]
 	WORD $0x4f50214e // smlal2 v14.4s, v10.8h, v0.h[1]
 	WORD $0x0f40212d // smlal v13.4s, v9.4h, v0.h[0]
@@ -8447,7 +8499,7 @@ pairs4:
 	FMOVD 64(R2), F10
 	WORD $0x0e1f014a // tbl v10.8b, {v10.16b}, v31.8b
 	WORD $0x0f08a54a // sxtl v10.8h, v10.8b
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x0f40215e // smlal v30.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215e // smlal2 v30.4s, v10.8h, v0.h[1]
 	FMOVD 72(R2), F9
@@ -8465,7 +8517,7 @@ pairs4:
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f4020fb // smlal v27.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020fb // smlal2 v27.4s, v7.8h, v0.h[1]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x0f40215a // smlal v26.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215a // smlal2 v26.4s, v10.8h, v0.h[1]
 	WORD $0x0f402139 // smlal v25.4s, v9.4h, v0.h[0]
@@ -8474,7 +8526,7 @@ pairs4:
 	WORD $0x4f502118 // smlal2 v24.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f7 // smlal v23.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f7 // smlal2 v23.4s, v7.8h, v0.h[1]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x0f402156 // smlal v22.4s, v10.4h, v0.h[0]
 	WORD $0x4f502156 // smlal2 v22.4s, v10.8h, v0.h[1]
 	WORD $0x0f402135 // smlal v21.4s, v9.4h, v0.h[0]
@@ -8483,7 +8535,7 @@ pairs4:
 	WORD $0x4f502114 // smlal2 v20.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f3 // smlal v19.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f3 // smlal2 v19.4s, v7.8h, v0.h[1]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x0f402152 // smlal v18.4s, v10.4h, v0.h[0]
 	WORD $0x4f502152 // smlal2 v18.4s, v10.8h, v0.h[1]
 	WORD $0x0f402131 // smlal v17.4s, v9.4h, v0.h[0]
@@ -8492,7 +8544,7 @@ pairs4:
 	WORD $0x4f502110 // smlal2 v16.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020ef // smlal v15.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020ef // smlal2 v15.4s, v7.8h, v0.h[1]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x0f40214e // smlal v14.4s, v10.4h, v0.h[0]
 	WORD $0x4f50214e // smlal2 v14.4s, v10.8h, v0.h[1]
 	WORD $0x0f40212d // smlal v13.4s, v9.4h, v0.h[0]
@@ -8504,7 +8556,7 @@ pairs4:
 	FMOVD 96(R2), F10
 	WORD $0x0e1f014a // tbl v10.8b, {v10.16b}, v31.8b
 	WORD $0x0f08a54a // sxtl v10.8h, v10.8b
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x0f40215e // smlal v30.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215e // smlal2 v30.4s, v10.8h, v0.h[1]
 	FMOVD 104(R2), F9
@@ -8522,7 +8574,7 @@ pairs4:
 	WORD $0x0f08a4e7 // sxtl v7.8h, v7.8b
 	WORD $0x0f4020fb // smlal v27.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020fb // smlal2 v27.4s, v7.8h, v0.h[1]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x0f40215a // smlal v26.4s, v10.4h, v0.h[0]
 	WORD $0x4f50215a // smlal2 v26.4s, v10.8h, v0.h[1]
 	WORD $0x0f402139 // smlal v25.4s, v9.4h, v0.h[0]
@@ -8531,7 +8583,7 @@ pairs4:
 	WORD $0x4f502118 // smlal2 v24.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f7 // smlal v23.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f7 // smlal2 v23.4s, v7.8h, v0.h[1]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x0f402156 // smlal v22.4s, v10.4h, v0.h[0]
 	WORD $0x4f502156 // smlal2 v22.4s, v10.8h, v0.h[1]
 	WORD $0x0f402135 // smlal v21.4s, v9.4h, v0.h[0]
@@ -8540,7 +8592,7 @@ pairs4:
 	WORD $0x4f502114 // smlal2 v20.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020f3 // smlal v19.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020f3 // smlal2 v19.4s, v7.8h, v0.h[1]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x0f402152 // smlal v18.4s, v10.4h, v0.h[0]
 	WORD $0x4f502152 // smlal2 v18.4s, v10.8h, v0.h[1]
 	WORD $0x0f402131 // smlal v17.4s, v9.4h, v0.h[0]
@@ -8549,7 +8601,7 @@ pairs4:
 	WORD $0x4f502110 // smlal2 v16.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020ef // smlal v15.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020ef // smlal2 v15.4s, v7.8h, v0.h[1]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x0f40214e // smlal v14.4s, v10.4h, v0.h[0]
 	WORD $0x4f50214e // smlal2 v14.4s, v10.8h, v0.h[1]
 	WORD $0x0f40212d // smlal v13.4s, v9.4h, v0.h[0]
@@ -8558,11 +8610,11 @@ pairs4:
 	WORD $0x4f50210c // smlal2 v12.4s, v8.8h, v0.h[1]
 	WORD $0x0f4020eb // smlal v11.4s, v7.4h, v0.h[0]
 	WORD $0x4f5020eb // smlal2 v11.4s, v7.8h, v0.h[1]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
-	ADD $16, R4, R4
+	ADD $16, R8, R8
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	SUBS $4, R10
 	BGT pairs4
@@ -8695,7 +8747,7 @@ pairs4:
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R11)
 	MOVD tile_drift+0(R0), R10
-	ADD R10<<0, R8, R8
+	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
 	ADD $8, R1, R1
@@ -8834,17 +8886,18 @@ skip2:
 	FMOVQ F7, 48(R2)
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
-	MOVD tile_x+0(R0), R3
-	MOVD tile_xStride+0(R0), R4
-	ADD R4<<0, R3, R5
-	ADD R4<<0, R5, R6
-	ADD R4<<0, R6, R7
-	ADD R4<<0, R7, R8
-	ADD R4<<0, R8, R4
-	MOVD tile_ahead+0(R0), R9
+	ADD R1<<0, R0, R3
+	MOVD tile_ahead+0(R3), R3
+	MOVD tile_x+0(R0), R4
+	MOVD tile_xStride+0(R0), R5
+	ADD R5<<0, R4, R6
+	ADD R5<<0, R6, R7
+	ADD R5<<0, R7, R8
+	ADD R5<<0, R8, R9
+	ADD R5<<0, R9, R5
 	MOVD tile_steps+0(R0), R10
 step3:
-	ADD R9<<0, R2, R11
+	ADD R3<<0, R2, R11
 	PRFM 0(R11), PLDL2KEEP
 	ADD $32, R2, R2
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -8873,14 +8926,14 @@ step3:
 	WORD $0x6f00e407 // movi v7.2d, #0
 	MOVD $32, R11
 pairs4:
-	ADD R9<<0, R2, R12
+	ADD R3<<0, R2, R12
 	PRFM 0(R12), PLDL2KEEP
-	ADD R9<<0, R2, R12
+	ADD R3<<0, R2, R12
 	PRFM 64(R12), PLDL2KEEP
 	FMOVD 0(R2), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 0(R3), F0
+	FMOVS 0(R4), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
 	FMOVD 8(R2), F5
@@ -8898,7 +8951,7 @@ pairs4:
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f40207b // smlal v27.4s, v3.4h, v0.h[0]
 	WORD $0x4f50207b // smlal2 v27.4s, v3.8h, v0.h[1]
-	FMOVS 0(R5), F0
+	FMOVS 0(R6), F0
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b9 // smlal v25.4s, v5.4h, v0.h[0]
@@ -8907,7 +8960,7 @@ pairs4:
 	WORD $0x4f502098 // smlal2 v24.4s, v4.8h, v0.h[1]
 	WORD $0x0f402077 // smlal v23.4s, v3.4h, v0.h[0]
 	WORD $0x4f502077 // smlal2 v23.4s, v3.8h, v0.h[1]
-	FMOVS 0(R6), F0
+	FMOVS 0(R7), F0
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b5 // smlal v21.4s, v5.4h, v0.h[0]
@@ -8916,7 +8969,7 @@ pairs4:
 	WORD $0x4f502094 // smlal2 v20.4s, v4.8h, v0.h[1]
 	WORD $0x0f402073 // smlal v19.4s, v3.4h, v0.h[0]
 	WORD $0x4f502073 // smlal2 v19.4s, v3.8h, v0.h[1]
-	FMOVS 0(R7), F0
+	FMOVS 0(R8), F0
 	WORD $0x0f4020d2 // smlal v18.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d2 // smlal2 v18.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b1 // smlal v17.4s, v5.4h, v0.h[0]
@@ -8925,7 +8978,7 @@ pairs4:
 	WORD $0x4f502090 // smlal2 v16.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206f // smlal v15.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206f // smlal2 v15.4s, v3.8h, v0.h[1]
-	FMOVS 0(R8), F0
+	FMOVS 0(R9), F0
 	WORD $0x0f4020ce // smlal v14.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ce // smlal2 v14.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020ad // smlal v13.4s, v5.4h, v0.h[0]
@@ -8934,7 +8987,7 @@ pairs4:
 	WORD $0x4f50208c // smlal2 v12.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206b // smlal v11.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206b // smlal2 v11.4s, v3.8h, v0.h[1]
-	FMOVS 0(R4), F0
+	FMOVS 0(R5), F0
 	WORD $0x0f4020ca // smlal v10.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ca // smlal2 v10.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020a9 // smlal v9.4s, v5.4h, v0.h[0]
@@ -8946,7 +8999,7 @@ pairs4:
 	FMOVD 32(R2), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 4(R3), F0
+	FMOVS 4(R4), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
 	FMOVD 40(R2), F5
@@ -8964,7 +9017,7 @@ pairs4:
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f40207b // smlal v27.4s, v3.4h, v0.h[0]
 	WORD $0x4f50207b // smlal2 v27.4s, v3.8h, v0.h[1]
-	FMOVS 4(R5), F0
+	FMOVS 4(R6), F0
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b9 // smlal v25.4s, v5.4h, v0.h[0]
@@ -8973,7 +9026,7 @@ pairs4:
 	WORD $0x4f502098 // smlal2 v24.4s, v4.8h, v0.h[1]
 	WORD $0x0f402077 // smlal v23.4s, v3.4h, v0.h[0]
 	WORD $0x4f502077 // smlal2 v23.4s, v3.8h, v0.h[1]
-	FMOVS 4(R6), F0
+	FMOVS 4(R7), F0
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b5 // smlal v21.4s, v5.4h, v0.h[0]
@@ -8982,7 +9035,7 @@ pairs4:
 	WORD $0x4f502094 // smlal2 v20.4s, v4.8h, v0.h[1]
 	WORD $0x0f402073 // smlal v19.4s, v3.4h, v0.h[0]
 	WORD $0x4f502073 // smlal2 v19.4s, v3.8h, v0.h[1]
-	FMOVS 4(R7), F0
+	FMOVS 4(R8), F0
 	WORD $0x0f4020d2 // smlal v18.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d2 // smlal2 v18.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b1 // smlal v17.4s, v5.4h, v0.h[0]
@@ -8991,7 +9044,7 @@ pairs4:
 	WORD $0x4f502090 // smlal2 v16.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206f // smlal v15.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206f // smlal2 v15.4s, v3.8h, v0.h[1]
-	FMOVS 4(R8), F0
+	FMOVS 4(R9), F0
 	WORD $0x0f4020ce // smlal v14.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ce // smlal2 v14.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020ad // smlal v13.4s, v5.4h, v0.h[0]
@@ -9000,7 +9053,7 @@ pairs4:
 	WORD $0x4f50208c // smlal2 v12.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206b // smlal v11.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206b // smlal2 v11.4s, v3.8h, v0.h[1]
-	FMOVS 4(R4), F0
+	FMOVS 4(R5), F0
 	WORD $0x0f4020ca // smlal v10.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ca // smlal2 v10.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020a9 // smlal v9.4s, v5.4h, v0.h[0]
@@ -9012,7 +9065,7 @@ pairs4:
 	FMOVD 64(R2), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 8(R3), F0
+	FMOVS 8(R4), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
 	FMOVD 72(R2), F5
@@ -9030,7 +9083,7 @@ pairs4:
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f40207b // smlal v27.4s, v3.4h, v0.h[0]
 	WORD $0x4f50207b // smlal2 v27.4s, v3.8h, v0.h[1]
-	FMOVS 8(R5), F0
+	FMOVS 8(R6), F0
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b9 // smlal v25.4s, v5.4h, v0.h[0]
@@ -9039,7 +9092,7 @@ pairs4:
 	WORD $0x4f502098 // smlal2 v24.4s, v4.8h, v0.h[1]
 	WORD $0x0f402077 // smlal v23.4s, v3.4h, v0.h[0]
 	WORD $0x4f502077 // smlal2 v23.4s, v3.8h, v0.h[1]
-	FMOVS 8(R6), F0
+	FMOVS 8(R7), F0
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b5 // smlal v21.4s, v5.4h, v0.h[0]
@@ -9048,7 +9101,7 @@ pairs4:
 	WORD $0x4f502094 // smlal2 v20.4s, v4.8h, v0.h[1]
 	WORD $0x0f402073 // smlal v19.4s, v3.4h, v0.h[0]
 	WORD $0x4f502073 // smlal2 v19.4s, v3.8h, v0.h[1]
-	FMOVS 8(R7), F0
+	FMOVS 8(R8), F0
 	WORD $0x0f4020d2 // smlal v18.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d2 // smlal2 v18.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b1 // smlal v17.4s, v5.4h, v0.h[0]
@@ -9057,7 +9110,7 @@ pairs4:
 	WORD $0x4f502090 // smlal2 v16.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206f // smlal v15.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206f // smlal2 v15.4s, v3.8h, v0.h[1]
-	FMOVS 8(R8), F0
+	FMOVS 8(R9), F0
 	WORD $0x0f4020ce // smlal v14.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ce // smlal2 v14.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020ad // smlal v13.4s, v5.4h, v0.h[0]
@@ -9066,7 +9119,7 @@ pairs4:
 	WORD $0x4f50208c // smlal2 v12.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206b // smlal v11.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206b // smlal2 v11.4s, v3.8h, v0.h[1]
-	FMOVS 8(R4), F0
+	FMOVS 8(R5), F0
 	WORD $0x0f4020ca // smlal v10.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ca // smlal2 v10.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020a9 // smlal v9.4s, v5.4h, v0.h[0]
@@ -9078,7 +9131,7 @@ pairs4:
 	FMOVD 96(R2), F6
 	WORD $0x0e1f00c6 // tbl v6.8b, {v6.16b}, v31.8b
 	WORD $0x0f08a4c6 // sxtl v6.8h, v6.8b
-	FMOVS 12(R3), F0
+	FMOVS 12(R4), F0
 	WORD $0x0f4020de // smlal v30.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020de // smlal2 v30.4s, v6.8h, v0.h[1]
 	FMOVD 104(R2), F5
@@ -9096,7 +9149,7 @@ pairs4:
 	WORD $0x0f08a463 // sxtl v3.8h, v3.8b
 	WORD $0x0f40207b // smlal v27.4s, v3.4h, v0.h[0]
 	WORD $0x4f50207b // smlal2 v27.4s, v3.8h, v0.h[1]
-	FMOVS 12(R5), F0
+	FMOVS 12(R6), F0
 	WORD $0x0f4020da // smlal v26.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020da // smlal2 v26.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b9 // smlal v25.4s, v5.4h, v0.h[0]
@@ -9105,7 +9158,7 @@ pairs4:
 	WORD $0x4f502098 // smlal2 v24.4s, v4.8h, v0.h[1]
 	WORD $0x0f402077 // smlal v23.4s, v3.4h, v0.h[0]
 	WORD $0x4f502077 // smlal2 v23.4s, v3.8h, v0.h[1]
-	FMOVS 12(R6), F0
+	FMOVS 12(R7), F0
 	WORD $0x0f4020d6 // smlal v22.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d6 // smlal2 v22.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b5 // smlal v21.4s, v5.4h, v0.h[0]
@@ -9114,7 +9167,7 @@ pairs4:
 	WORD $0x4f502094 // smlal2 v20.4s, v4.8h, v0.h[1]
 	WORD $0x0f402073 // smlal v19.4s, v3.4h, v0.h[0]
 	WORD $0x4f502073 // smlal2 v19.4s, v3.8h, v0.h[1]
-	FMOVS 12(R7), F0
+	FMOVS 12(R8), F0
 	WORD $0x0f4020d2 // smlal v18.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020d2 // smlal2 v18.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020b1 // smlal v17.4s, v5.4h, v0.h[0]
@@ -9123,7 +9176,7 @@ pairs4:
 	WORD $0x4f502090 // smlal2 v16.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206f // smlal v15.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206f // smlal2 v15.4s, v3.8h, v0.h[1]
-	FMOVS 12(R8), F0
+	FMOVS 12(R9), F0
 	WORD $0x0f4020ce // smlal v14.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ce // smlal2 v14.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020ad // smlal v13.4s, v5.4h, v0.h[0]
@@ -9132,7 +9185,7 @@ pairs4:
 	WORD $0x4f50208c // smlal2 v12.4s, v4.8h, v0.h[1]
 	WORD $0x0f40206b // smlal v11.4s, v3.4h, v0.h[0]
 	WORD $0x4f50206b // smlal2 v11.4s, v3.8h, v0.h[1]
-	FMOVS 12(R4), F0
+	FMOVS 12(R5), F0
 	WORD $0x0f4020ca // smlal v10.4s, v6.4h, v0.h[0]
 	WORD $0x4f5020ca // smlal2 v10.4s, v6.8h, v0.h[1]
 	WORD $0x0f4020a9 // smlal v9.4s, v5.4h, v0.h[0]
@@ -9141,12 +9194,12 @@ pairs4:
 	WORD $0x4f502088 // smlal2 v8.4s, v4.8h, v0.h[1]
 	WORD $0x0f402067 // smlal v7.4s, v3.4h, v0.h[0]
 	WORD $0x4f502067 // smlal2 v7.4s, v3.8h, v0.h[1]
-	ADD $16, R3, R3
-	ADD $16, R5, R5
+	ADD $16, R4, R4
 	ADD $16, R6, R6
 	ADD $16, R7, R7
 	ADD $16, R8, R8
-	ADD $16, R4, R4
+	ADD $16, R9, R9
+	ADD $16, R5, R5
 	ADD $128, R2, R2
 	SUBS $4, R11
 	BGT pairs4
@@ -9302,7 +9355,7 @@ pairs4:
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R12)
 	MOVD tile_drift+0(R0), R11
-	ADD R11<<0, R9, R9
+	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3
 	ADD $8, R1, R1

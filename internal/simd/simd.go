@@ -34,6 +34,8 @@ func (i ISA) String() string {
 type Kernels struct {
 	isa ISA
 	table
+	// widens says that f16 weights are better converted once than in every tile.
+	widens bool
 }
 
 // Available returns the instruction sets that this processor runs, slowest
@@ -49,7 +51,7 @@ func For(isa ISA) (*Kernels, error) {
 	}
 	for _, have := range available {
 		if have == isa {
-			return &Kernels{isa, tableOf(isa)}, nil
+			return &Kernels{isa, tableOf(isa), isa != Go && conversionIsDear()}, nil
 		}
 	}
 	return nil, fmt.Errorf("this processor has no %v; it runs %v", isa, available)
@@ -67,6 +69,7 @@ type table struct {
 	highest     func(x []float32) float32
 	peak        func(x []float32) float32
 	toF16       func(dst []uint16, x []float32)
+	fromF16     func(dst []float32, x []uint16)
 	toInt16     func(dst []int16, x []float32, scale float32)
 	exp         func(dst, x []float32, shift, scale float32) float32
 	mass        func(x []float32, floor, shift, scale float32) float32

@@ -15,7 +15,7 @@ var (
 )
 
 // twins are the kernels in plain Go.
-func twins() *Kernels { return &Kernels{Go, tableGo()} }
+func twins() *Kernels { return &Kernels{isa: Go, table: tableGo()} }
 
 // eachISA runs a test on every instruction set that the processor has.
 func eachISA(t *testing.T, test func(*testing.T, *Kernels, *rand.Rand)) {

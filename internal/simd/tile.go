@@ -16,8 +16,8 @@ type tile struct {
 	scales     *float32 // of the rows, for Int8
 	panels     [Panels]unsafe.Pointer
 	steps      int
-	ahead      int // from the weights in use to those to fetch, at the first step
-	drift      int // what each step adds to ahead
+	ahead      [Panels]int // from the weights in use to those to fetch, at the first step
+	drift      int         // what each step adds to ahead
 }
 
 // A mixTile is a [Mixture].

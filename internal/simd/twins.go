@@ -4,7 +4,7 @@ package simd
 func tableGo() table {
 	t := table{
 		sum: sumGo, deviation: deviationGo, normalise: normaliseGo,
-		highest: highestGo, peak: peakGo, toF16: toF16Go, toInt16: toInt16Go,
+		highest: highestGo, peak: peakGo, toF16: toF16Go, fromF16: fromF16Go, toInt16: toInt16Go,
 		exp: expGo, mass: massGo, moment: momentGo,
 		count: countGo, skipBelow: skipBelowGo, skipLosers: skipLosersGo,
 		sigmoidGate: sigmoidGateGo, erfGate: erfGateGo, relu: reluGo,

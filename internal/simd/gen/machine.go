@@ -88,7 +88,8 @@ type machine interface {
 	jumpIf(w word, c condition, n int, label string)
 	// countDown subtracts n from w and jumps if the result is above 0.
 	countDown(w word, n int, label string)
-	prefetch(mem)
+	// prefetch brings a line to the first cache if it is wanted soon, or else to the second.
+	prefetch(m mem, soon bool)
 
 	newVec() vec
 	zero() vec

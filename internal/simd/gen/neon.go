@@ -129,9 +129,13 @@ func (n *neon) countDown(w word, step int, label string) {
 	n.jump("BGT", label)
 }
 
-func (n *neon) prefetch(m mem) {
+func (n *neon) prefetch(m mem, soon bool) {
 	place, base := n.place(m)
-	n.emit("PRFM "+place+", PLDL2KEEP", base)
+	level := ", PLDL2KEEP"
+	if soon {
+		level = ", PLDL1KEEP"
+	}
+	n.emit("PRFM "+place+level, base)
 }
 
 func (n *neon) newVec() vec { return vec(n.newRegister(vector)) }

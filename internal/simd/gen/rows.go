@@ -29,6 +29,7 @@ func rowKernels() []rowKernel {
 		{"highest", "(x []float32) float32", highest},
 		{"peak", "(x []float32) float32", peak},
 		{"toF16", "(dst []uint16, x []float32)", toF16},
+		{"fromF16", "(dst []float32, x []uint16)", fromF16},
 		{"toInt16", "(dst []int16, x []float32, scale float32)", toInt16},
 		{"exp", "(dst, x []float32, shift, scale float32) float32", exp},
 		{"mass", "(x []float32, floor, shift, scale float32) float32", mass},
@@ -117,6 +118,18 @@ func normalise(a asm) {
 func toF16(a asm) {
 	dst := a.cursor("dst", 2)
 	a.each(func(i int, v vec) { a.store(halves, a.vector(dst, i), v) }, dst)
+	a.ret()
+}
+
+func fromF16(a asm) {
+	dst, x, left := a.cursor("dst", 4), a.cursor("x", 2), a.arg("x_len")
+	a.unless(left, equal, 0, func() {
+		a.loop("values", left, a.lanes(), func() {
+			a.store(floats, a.vector(dst, 0), a.load(halves, a.vector(x, 0)))
+			a.advance(dst.pointer, a.lanes()*dst.size)
+			a.advance(x.pointer, a.lanes()*x.size)
+		})
+	})
 	a.ret()
 }
 
@@ -260,7 +273,7 @@ func read(a asm) {
 	a.reduce(opXor, a.zero(), func(i int, v vec) vec {
 		for _, c := range others {
 			if i == 0 {
-				a.prefetch(at(c.pointer, ahead))
+				a.prefetch(at(c.pointer, ahead), true)
 			}
 		}
 		for _, c := range others[:2] {

@@ -140,16 +140,20 @@ func (g *grid) accumulate(panels []mem, factors int) {
 	}
 }
 
+// fetch asks for weights early. A tile of few rows is the only one of its
+// product, and will want them within a microsecond.
+func (g *grid) fetch(m mem) { g.prefetch(m, len(g.sums) <= 2) }
+
 // stream accumulates floatStep factors from panels that it moves along, and
 // fetches as much from further on.
-func (g *grid) stream(panels []word, ahead word) {
+func (g *grid) stream(panels, ahead []word) {
 	_, size := g.format.cell()
 	bytes := floatStep * panelLanes * size
 	var lines []mem
-	for _, p := range panels {
+	for i, p := range panels {
 		lines = append(lines, at(p, 0))
 		for offset := 0; offset < bytes; offset += cacheLine {
-			g.prefetch(mem{base: p, index: ahead, scale: 1, offset: offset})
+			g.fetch(mem{base: p, index: ahead[i], scale: 1, offset: offset})
 		}
 	}
 	g.accumulate(lines, floatStep)
@@ -176,19 +180,22 @@ func multiply(a asm, f weightFormat, rows int) {
 			save() // the registers go to the integer sums of one block
 		}
 
-		panels := make([]word, g.panels)
+		panels, ahead := make([]word, g.panels), make([]word, g.panels)
 		for i := range panels {
 			panels[i] = a.field("tile_panels", mem{base: t, index: pass, scale: 1, offset: 8 * i})
+			ahead[i] = a.field("tile_ahead", mem{base: t, index: pass, scale: 1, offset: 8 * i})
 		}
 		g.pointAtRows("tile", t)
-		ahead := a.field("tile_ahead", at(t, 0))
 		a.loop("step", a.field("tile_steps", at(t, 0)), 1, func() {
 			if f == int8s {
 				g.int8Block(t, pass, panels, ahead)
 			} else {
 				g.stream(panels, ahead)
 			}
-			a.addWord(ahead, a.field("tile_drift", at(t, 0)), 1)
+			drift := a.field("tile_drift", at(t, 0))
+			for _, distance := range ahead {
+				a.addWord(distance, drift, 1)
+			}
 		})
 		if f != int8s {
 			save()
@@ -199,10 +206,10 @@ func multiply(a asm, f weightFormat, rows int) {
 
 // int8Block sums one block of weights as integers, and adds the result, scaled,
 // to the destination.
-func (g *grid) int8Block(t, pass word, panels []word, ahead word) {
+func (g *grid) int8Block(t, pass word, panels, ahead []word) {
 	const scaleBytes, weightBytes = 2 * panelLanes, int8Block * panelLanes
-	for _, p := range panels {
-		g.prefetch(mem{base: p, index: ahead, scale: 1})
+	for i, p := range panels {
+		g.fetch(mem{base: p, index: ahead[i], scale: 1})
 		g.advance(p, scaleBytes)
 	}
 	g.fill(func(int) vec { return g.zero() })
@@ -247,7 +254,7 @@ func mix(a asm, f weightFormat, rows int) {
 				for i := range panels {
 					panels[i] = at(line, i*panelBytes)
 					// A sequence's pages are mostly in order.
-					a.prefetch(mem{base: line, index: pageBytes, scale: 2, offset: i * panelBytes})
+					g.fetch(mem{base: line, index: pageBytes, scale: 2, offset: i * panelBytes})
 				}
 				g.accumulate(panels, 1)
 				a.advance(line, panelLanes*size)

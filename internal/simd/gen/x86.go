@@ -155,7 +155,14 @@ func (x *x86) setWord(dst word, n int) { x.c.MOVQ(operand.U32(n), x.words[dst]) 
 func (x *x86) lea(dst word, m mem)     { x.c.LEAQ(x.mem(m), x.words[dst]) }
 func (x *x86) mulWord(dst, by word)    { x.c.IMULQ(x.words[by], x.words[dst]) }
 func (x *x86) label(name string)       { x.c.Label(name) }
-func (x *x86) prefetch(m mem)          { x.c.PREFETCHT1(x.mem(m)) }
+
+func (x *x86) prefetch(m mem, soon bool) {
+	if soon {
+		x.c.PREFETCHT0(x.mem(m))
+	} else {
+		x.c.PREFETCHT1(x.mem(m))
+	}
+}
 
 func (x *x86) jumpIf(w word, c condition, n int, label string) {
 	x.c.CMPQ(x.words[w], operand.I8(n))
