@@ -185,8 +185,10 @@ KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Ca
   product(&head, LOGIT, &grid, &shared);
 
   next_phase(&grid);
-  for (int pick = UNIT; pick < picks; pick += GROUPS)
-    select_pick(plan, pick, logits + (size_t)pick * LOGITS, (Slots){history, biases, adjusted}, report,
-                &shared.phase.ranking, &shared.scratch);
+  for (int pick = UNIT; pick < picks; pick += GROUPS) {
+    global const float *row = logits + (size_t)pick * LOGITS;
+    select_pick(plan, pick, row, survey(row, &shared.phase.ranking), (Slots){history, biases, adjusted},
+                report, &shared.phase.ranking, &shared.scratch);
+  }
   stamp(&grid);
 }

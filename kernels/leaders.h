@@ -28,16 +28,31 @@ INLINE ulong candidate(const Leaders *leaders, int i) {
   return leaders->listed ? leaders->shortlist[i] : key_of(leaders->logits[i], i);
 }
 
-// What an item found in its own buckets.
+// What softmax and a greedy pick need to know of some logits.
 typedef struct {
   ulong best;
   float top, mass; // the highest logit, and the sum of exp(logit − top)
 } Survey;
 
-// One pass over the row, which also leaves the best key of each bucket.
+INLINE Survey no_survey(void) { return (Survey){key_of(-FLT_MAX, LOGITS - 1), -FLT_MAX, 0}; }
+INLINE Survey survey_of(float logit, int id) { return (Survey){key_of(logit, id), logit, 1}; }
+
+INLINE Survey join(Survey a, Survey b) {
+  const float top = fmax(a.top, b.top);
+  return (Survey){max(a.best, b.best), top,
+                  a.mass * native_exp(a.top - top) + b.mass * native_exp(b.top - top)};
+}
+
+INLINE Survey join_group(Survey mine, local Scratch *scratch) {
+  const ulong best = group_max(mine.best, scratch);
+  const float top = key_logit(best);
+  return (Survey){best, top, group_sum((float2)(mine.mass * native_exp(mine.top - top), 0), scratch).x};
+}
+
+// One pass over the item's buckets, which also leaves the best key of each.
 INLINE Survey survey(global const float *logits, local Ranking *ranking) {
   global const float8 *octets = (global const float8 *)logits;
-  Survey mine = {0, -FLT_MAX, 0};
+  Survey mine = no_survey();
   for (int bucket = ITEM; bucket < BUCKETS; bucket += GROUP) {
     int best_octet = bucket;
     float best_logit = -INFINITY;

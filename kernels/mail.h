@@ -8,9 +8,8 @@
 // A box is written again in the next block. All its readers are done by then,
 // since only groups with work read, and the next block needs all of that work.
 #include "fused.h"
+#include "leaders.h"
 
-// All groups read the same few cache lines, which then answer slowly. So there
-// are COPIES of the boxes that all read, and each group reads one.
 typedef struct {
   ulong qkv[3 * ATTENDED / 2];               // pairs of f16
   ulong attended[ATTENDED / 2];              // pairs of f16
@@ -18,19 +17,13 @@ typedef struct {
   ulong hidden[INNER / 2];                   // pairs of f16
   ulong stream[STREAM];                      // the residual stream between blocks
   ulong splits[HEADS][SPLITS][HEAD / 2 + 4]; // pairs of f16, then the logarithm of the softmax's denominator
-} __attribute__((aligned(128))) Mail;
+  Survey surveys[GROUPS];                    // of each group's logits; not letters, but behind a barrier
+} Mail;
 
-typedef char mail_fits_its_buffer[COPIES * sizeof(Mail) <= MAIL_BYTES ? 1 : -1];
+typedef char mail_fits_its_buffer[sizeof(Mail) <= MAIL_BYTES ? 1 : -1];
 
 INLINE void send(global ulong *box, uint index, uint word, uint tag) {
   post(box + index, upsample(tag, word));
-}
-
-// Sends to a box of the first copy, and to the same box of the others.
-INLINE void broadcast(global ulong *box, uint index, uint word, uint tag) {
-  UNROLL
-  for (int copy = 0; copy < COPIES; copy++)
-    send(box + copy * (sizeof(Mail) / 8), index, word, tag);
 }
 
 // For each i below count that is `wanted`, waits for the letter at `address` and

@@ -6,6 +6,7 @@ KERNEL void select_picks(int first, global const Plan *plan, global const float 
   local Ranking ranking;
   local Scratch scratch;
   const int index = get_group_id(0);
-  select_pick(plan, first + index, logits + (size_t)index * LOGITS, (Slots){history, biases, adjusted},
+  logits += (size_t)index * LOGITS;
+  select_pick(plan, first + index, logits, survey(logits, &ranking), (Slots){history, biases, adjusted},
               report, &ranking, &scratch);
 }

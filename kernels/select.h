@@ -144,18 +144,19 @@ INLINE Result score(global const float *logits, int target, local Scratch *scrat
   return verdict(mine, target, logits[target], scratch);
 }
 
-// Answers a pick that wants a sample or a score.
-INLINE void select_pick(global const Plan *plan, int index, global const float *logits, Slots slots,
-                        global Report *report, local Ranking *ranking, local Scratch *scratch) {
+// Whether a pick needs the buckets that `survey` leaves, and not only its result.
+INLINE bool ranks(global const Pick *pick) { return pick->top > 0 || pick->top_k > 0; }
+
+// Answers a pick that wants a sample or a score. The items' surveys cover the row.
+INLINE void select_pick(global const Plan *plan, int index, global const float *logits, Survey mine,
+                        Slots slots, global Report *report, local Ranking *ranking, local Scratch *scratch) {
   global const Pick *pick = plan_picks(plan) + index;
   const int position = plan_rows(plan)[pick->row].position;
   // Behind a stalled launch a cycle is void, and must not disturb the one that will be run again.
   const bool stalled = report->stalled;
 
-  const Survey mine = survey(logits, ranking);
-  const ulong best = group_max(mine.best, scratch);
-  const float top = key_logit(best);
-  const float log_mass = log(group_sum((float2)(mine.mass * native_exp(mine.top - top), 0), scratch).x);
+  const Survey all = join_group(mine, scratch);
+  const float top = all.top, log_mass = log(all.mass);
   if (pick->top > 0)
     report_leaders(report_at(report, pick->output), find_leaders(logits, pick->top, ranking, scratch), top,
                    log_mass, ranking);
@@ -165,7 +166,8 @@ INLINE void select_pick(global const Plan *plan, int index, global const float *
     result = score(logits, pick->target, scratch);
   } else {
     // Logits that are not finite can rank a padding row first.
-    result.token = min(key_id(sample(logits, best, pick, position, slots, ranking, scratch)), SAMPLED - 1);
+    result.token =
+        min(key_id(sample(logits, all.best, pick, position, slots, ranking, scratch)), SAMPLED - 1);
     result.logprob = (logits[result.token] - top) - log_mass;
     if (ITEM == 0 && !stalled)
       slots.history[history_at(pick->slot, position + 1)] = result.token;

@@ -25,7 +25,8 @@ typedef struct {
   global Cached *kv;
   global float *logits;
   Row row;
-  int splits; // groups that attend for one head
-  uint tag;   // of block 0's letters
-  int turn;   // which of the parts the latest round used
+  int splits;    // groups that attend for one head
+  uint tag;      // of block 0's letters
+  int turn;      // which of the parts the latest round used
+  Survey survey; // of the logits that the item has finished
 } Solo;

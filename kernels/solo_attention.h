@@ -11,7 +11,7 @@ INLINE void complete_sweep(Sweep *sweep, int first, int last, local const Shared
   for (int n = 0; n < 4; n++) {
     UNROLL
     for (int i = 0; i < OCTETS; i++) {
-      if (first + n * TEAMS >= last) {
+      if (first + n * 4 >= last) {
         sweep->keys[n][i] = ((local const uint4 *)shared->qkv)[HEAD / 8 + i * 8 + TEAM_LANE];
         sweep->values[n][i] = ((local const uint4 *)shared->qkv)[HEAD / 4 + i * 8 + TEAM_LANE];
       }
@@ -58,7 +58,8 @@ INLINE void attend(const Solo *solo, int block, uint head, int split, const Grid
 
   Sweep sweep;
   int base = split * 4 * TEAMS;
-  load_sweep(&sweep, kv, pages, head, base + TEAM, TEAMS, last);
+  const int place = WARP * 16 + TEAM % 4; // a warp has 16 consecutive positions of a sweep
+  load_sweep(&sweep, kv, pages, head, base + place, 4, last);
 
   uint words[QKV_LETTERS];
   RECEIVE(words, QKV_LETTERS, ITEM + i * GROUP < 3 * HEAD / 2,
@@ -78,12 +79,14 @@ INLINE void attend(const Solo *solo, int block, uint head, int split, const Grid
     query[i] = widen8(((local const uint4 *)shared->qkv)[i * 8 + TEAM_LANE]);
   Running running = start_running();
   for (;;) {
-    complete_sweep(&sweep, base + TEAM, last, shared);
-    absorb_sweep(&running, &sweep, query, attention_scale(block), base + TEAM, TEAMS, last, &shared->scratch);
+    if (VENDOR == 0 || base + WARP * 16 <= last) { // the twins need all warps
+      complete_sweep(&sweep, base + place, last, shared);
+      absorb_sweep(&running, &sweep, query, attention_scale(block), base + place, 4, last, &shared->scratch);
+    }
     base += stride;
     if (base > last)
       break;
-    load_sweep(&sweep, kv, pages, head, base + TEAM, TEAMS, last);
+    load_sweep(&sweep, kv, pages, head, base + place, 4, last);
   }
   share_running(&running, &shared->phase.merge);
 
@@ -103,7 +106,7 @@ INLINE void attend(const Solo *solo, int block, uint head, int split, const Grid
     }
     if (solo->splits > 1)
       merged = merge_splits(solo, head, own, merged, tag, grid, &shared->scratch);
-    if (TEAM_LANE < COPIES && pair == own)
-      send(mail[TEAM_LANE].attended, head * (HEAD / 2) + pair, pack(merged.xy), tag);
+    if (TEAM_LANE == 0 && pair == own)
+      send(mail->attended, head * (HEAD / 2) + pair, pack(merged.xy), tag);
   }
 }

@@ -19,6 +19,16 @@ INLINE uint first_tile(int phase) {
   return min(UNIT * share_of(phase), columns_of(phase) / 8 - share_of(phase));
 }
 
+// Most groups have nothing to do during attention. That is the time to load the
+// projection's weights, and those of up to EARLY more products that fit the ring.
+INLINE bool loads_early(int phase) {
+  int chunks = 0;
+  UNROLL
+  for (int each = PROJECTION; each <= DOWN; each++)
+    chunks += each <= phase ? share_of(each) * chunks_of(each) : 0;
+  return phase == PROJECTION || (phase <= PROJECTION + EARLY && chunks <= RING);
+}
+
 // Asks for the weights of so many of the group's tiles, from its tile `from` on.
 INLINE void prefetch_tiles(const Product *p, int phase, int from, int tiles) {
   prefetch_bytes(column_weights(p, phase, (first_tile(phase) + from) * 8),
@@ -33,19 +43,27 @@ INLINE void prefetch_product(const Solo *solo, int block, int phase) {
 }
 
 INLINE void prefetch_next_product(const Solo *solo, int block, int phase) {
-  if (phase < DOWN)
-    prefetch_product(solo, block, phase + 1);
-  else if (phase == DOWN && block + 1 < BLOCKS)
+  if (phase == QKV) {
+    UNROLL
+    for (int next = PROJECTION; next <= DOWN; next++) {
+      if (loads_early(next))
+        prefetch_product(solo, block, next);
+    }
+  } else if (phase < DOWN) {
+    if (!loads_early(phase + 1))
+      prefetch_product(solo, block, phase + 1);
+  } else if (phase == DOWN && block + 1 < BLOCKS) {
     prefetch_product(solo, block + 1, QKV);
-  else if (phase == DOWN)
+  } else if (phase == DOWN) {
     prefetch_product(solo, block, LOGIT);
+  }
 }
 
 // Item n takes the pairs n, n + GROUP, … of the inputs, so a warp gets whole
 // chunks: the very ones that it will multiply.
-INLINE void receive_inputs(const Solo *solo, const Product *p, int block, int phase, const Grid *grid,
+INLINE void receive_inputs(const Solo *solo, const Norm *norm, int block, int phase, const Grid *grid,
                            local Shared *shared) {
-  global const Mail *mail = solo->mail + UNIT % COPIES;
+  global const Mail *mail = solo->mail;
   const uint tag = solo->tag + block;
   uint pairs[MOST_CHUNKS];
   if (phase == PROJECTION)
@@ -54,7 +72,7 @@ INLINE void receive_inputs(const Solo *solo, const Product *p, int block, int ph
   else if (phase == DOWN)
     RECEIVE(pairs, CEIL(INNER / 2, GROUP), has_pair(i, INNER), mail->hidden + ITEM + i * GROUP, tag, grid);
   else
-    receive_stream(pairs, p, phase == UP ? mail->projected : mail->stream, tag, grid, &shared->scratch);
+    receive_stream(pairs, norm, phase == UP ? mail->projected : mail->stream, tag, grid, &shared->scratch);
   UNROLL
   for (int n = 0; n < MOST_CHUNKS; n++) {
     if (n < chunks_of(phase))
@@ -64,7 +82,7 @@ INLINE void receive_inputs(const Solo *solo, const Product *p, int block, int ph
 }
 
 // Delivers the finished sums of the group's own-th pair of columns.
-INLINE void emit2(const Solo *solo, int block, int phase, uint own, float2 sums, local Shared *shared) {
+INLINE void emit2(Solo *solo, int block, int phase, uint own, float2 sums, local Shared *shared) {
   global Mail *mail = solo->mail;
   const uint tag = solo->tag + block, pair = first_tile(phase) * 4 + own;
   if (joins_stream(phase)) {
@@ -72,9 +90,11 @@ INLINE void emit2(const Solo *solo, int block, int phase, uint own, float2 sums,
     send_stream(phase == DOWN ? mail->stream : mail->projected, pair, sums, tag + (phase == DOWN));
     shared->stream[own] = sums;
   } else if (phase == UP) {
-    broadcast(mail->hidden, pair, pack(activate2(sums)), tag);
+    send(mail->hidden, pair, pack(activate2(sums)), tag);
   } else if (phase == LOGIT) {
-    ((global float2 *)solo->logits)[pair] = select(sums, (float2)ABSENT, 2 * pair + (uint2)(0, 1) >= VOCAB);
+    sums = select(sums, (float2)ABSENT, 2 * pair + (uint2)(0, 1) >= VOCAB);
+    ((global float2 *)solo->logits)[pair] = sums;
+    solo->survey = join(solo->survey, join(survey_of(sums.x, 2 * pair), survey_of(sums.y, 2 * pair + 1)));
   } else {
     send(mail->qkv, pair, pack(sums), tag);
     if (pair >= ATTENDED / 2)
@@ -118,20 +138,40 @@ INLINE void multiply_round(local float *parts, const Chunk ring[RING_ROOM], int 
   }
 }
 
-INLINE void product(Solo *solo, int block, int phase, Grid *grid, local Shared *shared) {
+// What a product loads before its mail comes.
+typedef struct {
+  Chunk ring[RING_ROOM];
+  Norm norm;
+  float2 bias;
+} Ahead;
+
+INLINE global const float2 *own_biases(const Product *p, int phase) {
+  return (global const float2 *)p->bias + first_tile(phase) * 4;
+}
+
+INLINE void load_ahead(Ahead *ahead, const Solo *solo, int block, int phase) {
+  const Product p = tensors_of(solo->master, block, phase);
+  *ahead = (Ahead){0}; // a register that may be left unwritten counts as taken for the whole launch
+  if (!is_busy(phase))
+    return;
+  load_round(ahead->ring, &p, phase, 0);
+  if (!joins_stream(phase))
+    load_norm(&ahead->norm, &p);
+  ahead->bias = phase != LOGIT && ITEM < round_of(phase) * 4 ? own_biases(&p, phase)[ITEM] : 0;
+}
+
+INLINE void product(Ahead *ahead, Solo *solo, int block, int phase, Grid *grid, local Shared *shared) {
   const Product p = tensors_of(solo->master, block, phase);
   const int round = round_of(phase), share = share_of(phase);
   if (!is_busy(phase)) {
     prefetch_next_product(solo, block, phase);
     return;
   }
-  Chunk ring[RING_ROOM];
-  load_round(ring, &p, phase, 0);
-  global const float2 *biases = (global const float2 *)p.bias + first_tile(phase) * 4;
-  float2 bias = phase != LOGIT && ITEM < round * 4 ? biases[ITEM] : 0;
+  if (phase == QKV || phase == LOGIT || !loads_early(phase))
+    load_ahead(ahead, solo, block, phase);
   if (share <= PREFETCH * round)
     prefetch_next_product(solo, block, phase);
-  receive_inputs(solo, &p, block, phase, grid, shared);
+  receive_inputs(solo, &ahead->norm, block, phase, grid, shared);
   stamp(grid);
 
 #pragma unroll 1
@@ -142,18 +182,18 @@ INLINE void product(Solo *solo, int block, int phase, Grid *grid, local Shared *
       if (from + (PREFETCH + 1) * round >= share)
         prefetch_next_product(solo, block, phase);
     }
-    multiply_round(shared->parts[turn][WARP], ring, phase, from, shared);
+    multiply_round(shared->parts[turn][WARP], ahead->ring, phase, from, shared);
     if (from + round < share)
-      load_round(ring, &p, phase, from + round);
+      load_round(ahead->ring, &p, phase, from + round);
     meet();
     if (ITEM < round * 4 && own < share * 4 && first_tile(phase) * 4 + own >= UNIT * share * 4) {
-      float2 sums[4] = {bias, 0, 0, 0};
+      float2 sums[4] = {ahead->bias, 0, 0, 0};
       UNROLL
       for (int warp = 0; warp < WARPS; warp++)
         sums[warp % 4] += ((local float2 *)shared->parts[turn][warp])[ITEM];
       emit2(solo, block, phase, own, (sums[0] + sums[1]) + (sums[2] + sums[3]), shared);
     }
     if (phase != LOGIT && ITEM < round * 4 && own + round * 4 < share * 4)
-      bias = biases[own + round * 4];
+      ahead->bias = own_biases(&p, phase)[own + round * 4];
   }
 }

@@ -11,19 +11,26 @@ INLINE bool has_pair(int n, int depth) {
 }
 
 INLINE void send_stream(global ulong *box, uint pair, float2 x, uint tag) {
-  broadcast(box, pair, as_uint(x.x), tag);
-  broadcast(box, STREAM / 2 + pair, as_uint(x.y), tag);
+  send(box, pair, as_uint(x.x), tag);
+  send(box, STREAM / 2 + pair, as_uint(x.y), tag);
+}
+
+// The item's own pairs of a norm's tensors.
+typedef struct {
+  float2 gains[STREAM_PAIRS], shifts[STREAM_PAIRS];
+} Norm;
+
+INLINE void load_norm(Norm *norm, const Product *p) {
+  UNROLL
+  for (int n = 0; n < STREAM_PAIRS; n++) {
+    norm->gains[n] = has_pair(n, STREAM) ? ((global const float2 *)p->gain + ITEM)[n * GROUP] : 0;
+    norm->shifts[n] = has_pair(n, STREAM) ? ((global const float2 *)p->shift + ITEM)[n * GROUP] : 0;
+  }
 }
 
 // Leaves the item's pairs of the normalised stream, each as two f16.
-INLINE void receive_stream(uint *pairs, const Product *p, global const ulong *box, uint tag, const Grid *grid,
+INLINE void receive_stream(uint *pairs, const Norm *norm, global const ulong *box, uint tag, const Grid *grid,
                            local Scratch *scratch) {
-  float2 gains[STREAM_PAIRS], shifts[STREAM_PAIRS];
-  UNROLL
-  for (int n = 0; n < STREAM_PAIRS; n++) {
-    gains[n] = has_pair(n, STREAM) ? ((global const float2 *)p->gain + ITEM)[n * GROUP] : 0;
-    shifts[n] = has_pair(n, STREAM) ? ((global const float2 *)p->shift + ITEM)[n * GROUP] : 0;
-  }
   uint words[2 * STREAM_PAIRS];
   RECEIVE(words, 2 * STREAM_PAIRS, has_pair(i / 2, STREAM), box + ITEM + (i / 2 * GROUP + i % 2 * STREAM / 2),
           tag, grid);
@@ -42,6 +49,6 @@ INLINE void receive_stream(uint *pairs, const Product *p, global const ulong *bo
   UNROLL
   for (int n = 0; n < STREAM_PAIRS; n++) {
     const float2 x = as_float2((uint2)(words[2 * n], words[2 * n + 1]));
-    pairs[n] = pack((x - moments.mean) * moments.scale * gains[n] + shifts[n]);
+    pairs[n] = pack((x - moments.mean) * moments.scale * norm->gains[n] + norm->shifts[n]);
   }
 }

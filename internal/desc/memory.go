@@ -6,7 +6,6 @@ import (
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/layout"
 	"github.com/gptpipe/gptpipe/internal/tuning"
 	"github.com/gptpipe/gptpipe/model"
 )
@@ -17,8 +16,8 @@ const (
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
-	// teamLanes bounds the settings solo_splits and solo_copies.
-	teamLanes = 8
+	// mostSplits bounds the setting solo_splits: a team's lanes gather them.
+	mostSplits = 8
 )
 
 // buffers is a back end's memory on the device, beside the master.
@@ -69,7 +68,8 @@ func (d *design) pageBytes() int64 {
 // mailBytes bounds the size of the boxes of mail.h, which checks it.
 func (d *design) mailBytes() int {
 	s := d.sizes
-	return teamLanes * 8 * layout.RoundUp(2*s.Attended()+2*s.Stream()+s.Hidden()/2+teamLanes*(s.Attended()/2+4*s.Heads), 16)
+	letters := 2*s.Attended() + 2*s.Stream() + s.Hidden()/2 + mostSplits*(s.Attended()/2+4*s.Heads)
+	return 8*letters + 16*d.fusedGroups()
 }
 
 // A need is a buffer to be allocated.

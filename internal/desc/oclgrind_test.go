@@ -66,7 +66,7 @@ func smallGroups() tuning.Settings {
 
 func simulatedFusion() Options {
 	settings := smallGroups()
-	maps.Copy(settings, tuning.Settings{"solo_ring": 3, "solo_copies": 2, "batch_warps": 4, "batch_ring": 4, "batch_strip": 3})
+	maps.Copy(settings, tuning.Settings{"solo_ring": 3, "batch_warps": 4, "batch_ring": 4, "batch_strip": 3})
 	return Options{Settings: settings, trial: trial{path: tuning.Tensor, groups: 2, patience: math.MaxInt32}}
 }
 

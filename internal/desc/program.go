@@ -75,7 +75,7 @@ func (d *design) programs() programs {
 		warps := max(ceil(chunks, ceil(chunks, s["solo_warps"])), 4)
 		p.solo = d.fusedProgram("solo.cl", warps, constants{
 			"RING": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"],
-			"COPIES": s["solo_copies"], "MAIL_BYTES": d.mailBytes(),
+			"EARLY": s["solo_early"], "MAIL_BYTES": d.mailBytes(),
 		})
 	}
 	if d.fuses() && s["batch_rows"] > 0 {
