@@ -85,6 +85,13 @@ func TestPathsNeverReachTheNetwork(t *testing.T) {
 	}
 }
 
+func TestNoNetworkIsNamed(t *testing.T) {
+	t.Setenv("HF_HUB_OFFLINE", "")
+	options := &gpt.Options{Hub: gpt.HubOptions{CacheDir: t.TempDir(), Client: &http.Client{Transport: &network{}}}}
+	_, err := gpt.Open(t.Context(), "org/absent", options)
+	wantError(t, err, errNoNetwork, "org/absent", "cannot reach the hub", "not cached")
+}
+
 func TestAHubModelIsDownloadedOnce(t *testing.T) {
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		data, err := os.ReadFile(filepath.Join(fableDir, path.Base(r.URL.Path)))

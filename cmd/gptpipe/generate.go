@@ -122,6 +122,10 @@ func (a *app) printSamples(m *gpt.Model, request gpt.Request, chunks iter.Seq2[g
 			summary += fmt.Sprintf(", seed %d", seed)
 		}
 		fmt.Fprintf(a.stderr, "\n[%s]\n", summary)
+		// Whoever owns a GPU would otherwise not learn that it sat idle.
+		if info := m.Info(); info.Device == "cpu" && info.Reason != "" {
+			fmt.Fprintf(a.stderr, "[%s]\n", info.Reason)
+		}
 	}
 	return nil
 }

@@ -28,7 +28,7 @@ type Device struct {
 func Devices() ([]Device, error) {
 	platforms, err := cl.Platforms()
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w; a GPU needs its maker's OpenCL driver and an ICD loader", err)
 	}
 	var devices []Device
 	var failures []error
