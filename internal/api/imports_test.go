@@ -9,7 +9,7 @@ import (
 // layers holds the module's packages from the top down. Each may import only
 // from lower layers. A name also stands for the packages below its folder.
 var layers = []string{
-	"cmd examples internal/api internal/accuracy",
+	"cmd deploy examples internal/api internal/accuracy",
 	"internal/server internal/soak internal/tune",
 	"internal/bench",
 	"gpt",
@@ -18,7 +18,7 @@ var layers = []string{
 	"internal/desc internal/native internal/stages internal/kv internal/backend/conformance",
 	"internal/backend internal/reference internal/testenv",
 	"model profile internal/tuning",
-	"cl kernels internal/simd internal/safetensors internal/gguf internal/torch",
+	"cl kernels internal/layout internal/simd internal/safetensors internal/gguf internal/torch",
 	"internal/bpe internal/hub internal/telemetry internal/trace internal/textfile",
 	"internal/dynlib internal/quant internal/weights",
 }

@@ -56,7 +56,7 @@ func exportedAPI(t *testing.T) []string {
 	t.Helper()
 	var public []string
 	for _, p := range goList(t, "./...") {
-		if p.Name != "main" && !strings.Contains(p.ImportPath, "/internal/") {
+		if p.Name != "main" && len(p.GoFiles) > 0 && !strings.Contains(p.ImportPath, "/internal/") {
 			public = append(public, p.ImportPath)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 // A listed package is what go list says of it.
 type listed struct {
 	ImportPath, Name, Dir, Export string
-	Imports                       []string
+	GoFiles, Imports              []string
 }
 
 // local returns an import path without the module's, if it is the module's own.
