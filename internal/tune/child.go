@@ -101,7 +101,10 @@ func (c *child) ask(ctx context.Context, message any, kind Failure) (reply, erro
 		}
 		return r, nil
 	case <-timer.C:
-		return reply{}, faultf(Hang, "no reply in %v", c.timeout)
+		if o, running := message.(order); running {
+			return reply{}, faultf(Hang, "%s ran past the time-out of %v", o.Workload, c.timeout)
+		}
+		return reply{}, faultf(Hang, "building and loading ran past the time-out of %v", c.timeout)
 	case <-ctx.Done():
 		return reply{}, ctx.Err()
 	}

@@ -58,7 +58,7 @@ func TestNoBadCandidateWins(t *testing.T) {
 		2:   {BuildError, "no room in local memory"},
 		6:   {WrongResult, "prefill is off by 1"},
 		12:  {Crash, "illegal address"},
-		24:  {Hang, "no reply in 4s"},
+		24:  {Hang, "prefill ran past the time-out of 4s"},
 		192: {WrongResult, "decode is off by 1"}, // found only when it is about to win
 	} {
 		got := j.find(tuning.Settings{"tile_rows": tileRows})
