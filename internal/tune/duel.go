@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 
 	"github.com/gptpipe/gptpipe/internal/tuning"
 )
@@ -13,9 +14,10 @@ const (
 	// finalists is how many of the fastest candidates may challenge the default.
 	// The first of a search is often only the luckiest.
 	finalists = 3
-	// A difference is beyond the noise if it shows in all pairs but one, which
-	// chance does once in a hundred duels, and is over leastGain at the median.
-	duelPairs = 10
+	// The pairs of a duel on the challenger's own workload, and on each other one.
+	ownPairs, otherPairs = 30, 10
+	// leastGain is what a winner must gain, since two processes with the same
+	// settings can differ steadily by a little.
 	leastGain = 0.01
 	// mostLoss is what a winner may cost each of the other workloads.
 	mostLoss = 0.02
@@ -23,6 +25,12 @@ const (
 
 // A bout is the times of the two sides in each pair of a duel.
 type bout struct{ defender, challenger []float64 }
+
+// winsNeeded is the count of pairs that chance reaches about once in a hundred
+// duels: 9 of 10, or 22 of 30.
+func winsNeeded(pairs int) int {
+	return int(math.Ceil(float64(pairs)/2 + 1.2*math.Sqrt(float64(pairs))))
+}
 
 // beats reports whether the times a are lower than b, beyond the noise and by more
 // than a margin.
@@ -33,7 +41,7 @@ func beats(a, b []float64, margin float64) bool {
 			wins++
 		}
 	}
-	return wins >= len(a)-1 && median(ratios) < 1-margin
+	return wins >= winsNeeded(len(a)) && median(ratios) < 1-margin
 }
 
 // errDefender marks a fault that is not the challenger's.
@@ -41,9 +49,9 @@ var errDefender = errors.New("the settings that the winner is compared with fail
 
 // fight times two entrants in turn. Each goes first in every other pair, so that a
 // drift in the device's speed favours neither.
-func (t *tuner) fight(ctx context.Context, sides []entrant, workload tuning.Workload) (b bout, err error) {
+func (t *tuner) fight(ctx context.Context, sides []entrant, workload tuning.Workload, pairs int) (b bout, err error) {
 	times := [2]*[]float64{&b.defender, &b.challenger}
-	for turn := range 2 * duelPairs {
+	for turn := range 2 * pairs {
 		side := (turn + 1) / 2 % 2
 		microseconds, err := t.measure(ctx, sides[side], workload, 1)
 		if f, ok := errors.AsType[*fault](err); ok && side == 0 {
@@ -61,7 +69,7 @@ func (t *tuner) fight(ctx context.Context, sides []entrant, workload tuning.Work
 // their own, so a challenger that is faster is checked and timed on those too.
 func (t *tuner) duel(ctx context.Context, workload tuning.Workload, defender, challenger tuning.Settings) (own bout, objection string, err error) {
 	err = t.withEntrants(ctx, t.stations[0], []tuning.Settings{defender, challenger}, func(sides []entrant) error {
-		if own, err = t.fight(ctx, sides, workload); err != nil {
+		if own, err = t.fight(ctx, sides, workload, ownPairs); err != nil {
 			return err
 		}
 		if !beats(own.challenger, own.defender, leastGain) {
@@ -72,7 +80,7 @@ func (t *tuner) duel(ctx context.Context, workload tuning.Workload, defender, ch
 			if other == workload {
 				continue
 			}
-			if b, err := t.fight(ctx, sides, other); err != nil {
+			if b, err := t.fight(ctx, sides, other, otherPairs); err != nil {
 				return err
 			} else if beats(b.defender, b.challenger, mostLoss) {
 				objection = fmt.Sprintf("a faster candidate makes %s slower", other)

@@ -127,7 +127,7 @@ func TestBeatsIgnoresNoise(t *testing.T) {
 	wins := func(speed float64) (n int) {
 		for range 1000 {
 			var a, b []float64
-			for range duelPairs {
+			for range ownPairs {
 				a, b = append(a, speed*(100+10*r.Float64())), append(b, 100+10*r.Float64())
 			}
 			if beats(a, b, leastGain) {
@@ -136,7 +136,7 @@ func TestBeatsIgnoresNoise(t *testing.T) {
 		}
 		return n
 	}
-	if equal, faster := wins(1), wins(0.92); equal > 25 || faster < 950 {
-		t.Errorf("of 1000 duels with 10%% of noise, an equal wins %d, and one 8%% faster %d", equal, faster)
+	if equal, faster := wins(1), wins(0.95); equal > 25 || faster < 950 {
+		t.Errorf("of 1000 duels with 10%% of noise, an equal wins %d, and one 5%% faster %d", equal, faster)
 	}
 }
