@@ -3,7 +3,7 @@
     gptpipe serve --weights f32 &
     python scripts/server_harness.py http://127.0.0.1:8080
 
-The server must run openai-community/gpt2, with its key, if any, in OPENAI_API_KEY.
+The server must run openai-community/gpt2, and ask for no key.
 Needs: pip install 'lm_eval[api,hf]'
 """
 
@@ -58,7 +58,11 @@ def evaluate(backend: str, arguments: str) -> dict[str, list[Any]]:
         task("write", QUESTIONS[:4], generation_kwargs=until, **write),
     ]
     results: Any = lm_eval.simple_evaluate(
-        model=backend, model_args=arguments, tasks=tasks, device="cpu", batch_size=4
+        model=backend,
+        model_args=arguments,
+        tasks=tasks,
+        device="cpu",
+        batch_size=1 if backend == "hf" else 4,
     )
     return {
         name: [
