@@ -66,10 +66,12 @@ INLINE void product(const Product *p, int phase, Grid *grid, local Shared *share
   const int bands = max(CEIL(p->rows, 16), 1), tasks = CEIL(p->rows, 16) * CEIL(columns_of(phase) / 8, strip);
 
   reach_barrier(grid);
+  if (phase == DOWN)
+    stamp(grid);
   Chunk ring[RING];
   load_ring(ring, p, phase, UNIT / bands * strip * 8, 0);
   pass_barrier(grid);
-  if (phase == PROJECTION || phase == DOWN)
+  if (phase == PROJECTION) // until now the group has waited for attention
     stamp(grid);
 
 #pragma unroll 1

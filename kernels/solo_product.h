@@ -163,6 +163,8 @@ INLINE void load_ahead(Ahead *ahead, const Solo *solo, int block, int phase) {
 INLINE void product(Ahead *ahead, Solo *solo, int block, int phase, Grid *grid, local Shared *shared) {
   const Product p = tensors_of(solo->master, block, phase);
   const int round = round_of(phase), share = share_of(phase);
+  if (phase != PROJECTION)
+    stamp(grid);
   if (!is_busy(phase)) {
     prefetch_next_product(solo, block, phase);
     return;
@@ -172,7 +174,8 @@ INLINE void product(Ahead *ahead, Solo *solo, int block, int phase, Grid *grid, 
   if (share <= PREFETCH * round)
     prefetch_next_product(solo, block, phase);
   receive_inputs(solo, &ahead->norm, block, phase, grid, shared);
-  stamp(grid);
+  if (phase == PROJECTION) // until now the group has waited for attention
+    stamp(grid);
 
 #pragma unroll 1
   for (int from = 0; from < share; from += round) {
