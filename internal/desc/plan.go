@@ -78,7 +78,7 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) outline {
 		return o.planWords - words
 	}
 	header := &recordsAt[planHeader](memory, 0, 1)[0]
-	*header = planHeader{rowCount: int32(o.rows), pickCount: int32(len(c.Picks)), patience: b.patience()}
+	*header = planHeader{arrivals: 0, rowCount: int32(o.rows), pickCount: int32(len(c.Picks)), patience: b.patience()}
 
 	rows := recordsAt[planRow](memory, take(o.rows*wordsOf[planRow]()), o.rows)
 	row := 0

@@ -6,7 +6,7 @@ import "unsafe"
 
 type planHeader struct {
 	arrivals              uint32
-	gap                   [31]int32
+	_                     [31]int32
 	rowCount, pickCount   int32
 	picks, tiles, singles int32
 	stamps                int32
@@ -35,7 +35,7 @@ type planPick struct {
 
 type reportHeader struct {
 	stalled uint32
-	gap     [3]int32
+	_       [3]int32
 }
 
 type reportResult struct {

@@ -47,7 +47,7 @@ func goFields(record reflect.Type) (fields []string) {
 	for field := range record.Fields() {
 		kind, name := field.Type, strings.ToLower(field.Name)
 		if kind.Kind() == reflect.Array {
-			kind, name = kind.Elem(), fmt.Sprintf("%s[%d]", name, kind.Len())
+			kind, name = kind.Elem(), fmt.Sprintf("%s[%d]", strings.ReplaceAll(name, "_", "gap"), kind.Len())
 		}
 		fields = append(fields, kind.Name()+" "+name)
 	}

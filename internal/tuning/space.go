@@ -76,8 +76,8 @@ func kernelSpace(path Path) []Setting {
 			{"solo_warps", Decode, 12, []int{4, 6, 12, 16, 25}}, // at most
 			{"solo_ring", Decode, 12, []int{1, 2, 3, 4, 6, 8, 12}},
 			{"solo_splits", Decode, 6, []int{1, 2, 3, 4, 6}},
-			{"solo_prefetch", Decode, 2, []int{0, 1, 2, 3}}, // rounds of weights asked for ahead
-			{"solo_early", Decode, 1, []int{0, 1, 2}}, // more products whose weights load during attention
+			{"solo_prefetch", Decode, 2, []int{0, 1, 2, 3}},      // rounds of weights asked for ahead
+			{"solo_early", Decode, 1, []int{0, 1, 2}},            // more products whose weights load during attention
 			{"batch_rows", Batch, 64, []int{0, 16, 32, 64, 128}}, // the most rows in a fused launch
 			{"batch_warps", Batch, 12, []int{4, 8, 12, 16}},
 			{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},
