@@ -86,6 +86,9 @@ func (r *Recorder) AddReading(device int, reading telemetry.Reading) {
 	sample.At = r.Since(time.Now())
 	g := r.gauges[device]
 	if g.pending = append(g.pending, sample); len(g.pending) > maxSamples {
+		r.tallyBatch()
+	}
+	if len(g.pending) > maxSamples {
 		g.settleOldest() // minutes without a cycle
 	}
 }

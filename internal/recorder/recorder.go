@@ -16,6 +16,18 @@ import (
 // maxRequests bounds the requests that are kept.
 const maxRequests = 10_000
 
+// batchSize is how many cycles are tallied together. A cycle on the CPU sweeps
+// the statistics out of the caches, and fetching them back costs several times
+// what updating them does. A batch must still take less than a cycle on a GPU.
+const batchSize = 8
+
+// A rawCycle waits to be tallied.
+type rawCycle struct {
+	host  profile.Cycle
+	spans []backend.Span
+	load  load
+}
+
 // Config describes what is recorded.
 type Config struct {
 	Model     model.Config
@@ -37,6 +49,8 @@ type Recorder struct {
 	gauges          []*gauge
 	room            int // for spans
 	finished        bool
+	batch           [batchSize]rawCycle
+	batched         int
 
 	// Of the previous cycle.
 	returned, lastEnd time.Duration
@@ -62,10 +76,26 @@ func (r *Recorder) Since(t time.Time) time.Duration { return t.Sub(r.start) }
 func (r *Recorder) AddCycle(host profile.Cycle, device *backend.Cycle) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.spans = r.spans[:0]
-	for i := range device.Spans {
-		r.spans = append(r.spans, r.convert(&device.Spans[i]))
+	raw := &r.batch[r.batched]
+	raw.host, raw.spans, raw.load = host, append(raw.spans[:0], device.Spans...), measure(device)
+	if r.batched++; r.batched == batchSize {
+		r.tallyBatch()
 	}
+}
+
+func (r *Recorder) tallyBatch() {
+	for i := range r.batched {
+		r.tally(&r.batch[i])
+	}
+	r.batched = 0
+}
+
+func (r *Recorder) tally(raw *rawCycle) {
+	r.spans = r.spans[:0]
+	for i := range raw.spans {
+		r.spans = append(r.spans, r.convert(&raw.spans[i]))
+	}
+	host := raw.host
 	host.Spans = r.spans
 
 	// A cycle follows on from the previous one unless the pipe may have had
@@ -86,9 +116,8 @@ func (r *Recorder) AddCycle(host profile.Cycle, device *backend.Cycle) {
 	if host.PromptRows > 0 {
 		t = &r.prefill
 	}
-	load := measure(device)
-	t.add(&host, device.Spans, load, host.Returned-wallFrom, gapsFrom)
-	r.result.Tokens += int64(load.logits)
+	t.add(&host, raw.spans, raw.load, host.Returned-wallFrom, gapsFrom)
+	r.result.Tokens += int64(raw.load.logits)
 	for _, g := range r.gauges {
 		g.attribute(&host, gapsFrom, r.config.Stages)
 	}
@@ -135,6 +164,7 @@ func (r *Recorder) AddRequest(request profile.Request) {
 func (r *Recorder) Finish(end time.Time) *profile.Profile {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.tallyBatch()
 	r.finished = true
 	p := r.result
 	p.Start, p.Duration, p.Stages, p.Bandwidth = r.start, r.Since(end), r.config.Stages, r.config.Bandwidth
