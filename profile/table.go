@@ -73,6 +73,9 @@ func (p *Profile) tabulateCycle(b *strings.Builder, w workload) {
 		fmt.Fprintf(b, " OpenCL commands: %.1f.", w.Wall.Launches)
 	}
 	b.WriteString("\n")
+	if w.Wall.Launches > float64(len(w.Coils)) && w.Gaps.Share > 0.2 {
+		b.WriteString("Timing each launch widens the gaps, so this cycle may be much faster without a profile.\n")
+	}
 	if len(w.StageBusy) > 1 {
 		for i, busy := range w.StageBusy {
 			fmt.Fprintf(b, "Stage %d is idle for %.1f%% of it.\n", i, 100*max(0, 1-busy))

@@ -8,28 +8,25 @@ import (
 	"github.com/gptpipe/gptpipe/profile"
 )
 
-// bound divides each phase's time: first the fixed cost of its spans, then what
-// its bytes need at the device's bandwidth, and the rest to arithmetic.
+// bound divides the time of the phases that compute: first what their bytes need
+// at the device's bandwidth, then the fixed cost of their spans, and the rest to
+// arithmetic. They are taken together, because a kernel may fetch one phase's
+// weights during another.
 func (t *tally) bound() profile.Bound {
-	fixed := t.fixedCost()
-	launches, memory, arithmetic := t.gaps.total.time.Seconds(), 0.0, 0.0
-	for phase := range phaseCount {
-		a := &t.phases[phase].total
-		rest := a.time.Seconds()
-		take := func(seconds float64) float64 {
-			seconds = min(seconds, rest)
-			rest -= seconds
-			return seconds
-		}
-		if phase == backend.Upload || phase == backend.Download {
-			launches += take(rest) // a few bytes: all of it is latency
-		}
-		launches += take(fixed * float64(a.spans))
-		if t.config.Bandwidth > 0 {
-			memory += take(a.bytes / t.config.Bandwidth)
-		}
-		arithmetic += rest
+	var work amount
+	for phase := backend.Embed; phase <= backend.Select; phase++ {
+		work.add(&t.phases[phase].total)
 	}
+	var memory float64
+	if t.config.Bandwidth > 0 {
+		memory = min(work.bytes/t.config.Bandwidth, work.time.Seconds())
+	}
+	fixed := min(t.fixedCost()*float64(work.spans), work.time.Seconds()-memory)
+	arithmetic := work.time.Seconds() - memory - fixed
+
+	// A transfer is a few bytes: all of it is latency.
+	waits := t.gaps.total.time + t.phases[backend.Upload].total.time + t.phases[backend.Download].total.time
+	launches := waits.Seconds() + fixed
 	sum := launches + memory + arithmetic
 	if sum == 0 {
 		return profile.Bound{}

@@ -172,13 +172,29 @@ func TestBoundNamesWhatWasPlanted(t *testing.T) {
 	}
 }
 
+// These are a fused launch's times on an H200, where qkv's weights arrive during
+// the phase before it.
+func TestPrefetchingDoesNotHideTheTimeThatMemoryNeeds(t *testing.T) {
+	r := gpt2(100)
+	r.decode.config.Bandwidth = 4.5e12
+	times := map[backend.Phase]time.Duration{
+		backend.QKV: 300, backend.Attention: 2000, backend.Projection: 3100, backend.Up: 2000, backend.Down: 2700, backend.Logit: 19100,
+	}
+	s := newScript(r, 0, 1).model(0, func(p backend.Phase) time.Duration { return times[p] })
+	s.retire(0, s.now)
+	want := 248e6 / 4.5e12 / s.now.Seconds()
+	if b := r.Finish(time.Now()).Decode.Bound; math.Abs(b.Memory-want) > 0.01 || b.Cause() != "launches" {
+		t.Errorf("got %+v, want launches, with %.2f for memory", b, want)
+	}
+}
+
 func TestLongRunKeepsCountingInBoundedMemory(t *testing.T) {
 	r := gpt2(130)
 	s := newScript(r, 0, 1).model(0, constant)
-	for range 3 {
+	for range batchSize {
 		s.retire(0, 62*us)
 	}
-	if n := testing.AllocsPerRun(996, func() { s.retire(0, 62*us) }); n != 0 {
+	if n := testing.AllocsPerRun(999-batchSize, func() { s.retire(0, 62*us) }); n != 0 {
 		t.Errorf("a cycle allocates %v times once the spans are full", n)
 	}
 	for range maxRequests + 5 {
