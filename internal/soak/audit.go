@@ -174,7 +174,7 @@ func (l *runLog) fault() error {
 	case l.damage != nil:
 		return l.damage
 	case l.exit == nil:
-		return errors.New("the log stops before the run's exit: the soak was killed, or the machine went down")
+		return errors.New("the log stops before the run's exit: the soak is still going or was killed, or the machine went down")
 	case l.setup == nil || l.end == nil:
 		return errors.New("the process left before its work was done")
 	case l.end.Calls != len(l.calls):
