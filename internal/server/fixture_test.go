@@ -160,7 +160,7 @@ func readReply(response *http.Response, err error) (reply, error) {
 
 func (f *fixture) call(path, body string) reply {
 	f.Helper()
-	r, err := readReply(f.send(f.Context(), path, body)) //nolint:bodyclose // readReply does
+	r, err := readReply(f.send(f.Context(), path, body))
 	check(f, err)
 	return r
 }
@@ -181,7 +181,7 @@ func (f *fixture) begin(path, body string) (done <-chan reply, cancel func()) {
 	ctx, cancel := context.WithCancel(f.Context())
 	replies := make(chan reply, 1)
 	go func() {
-		r, err := readReply(f.send(ctx, path, body)) //nolint:bodyclose // readReply does
+		r, err := readReply(f.send(ctx, path, body))
 		if err != nil {
 			r = reply{}
 		}

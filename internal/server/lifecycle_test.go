@@ -118,7 +118,7 @@ func (f *fixture) upload(body string) (finish func() reply) {
 	connection := f.dial(strings.Replace(postHeader(len(body)), "Host:", "Expect: 100-continue\r\nHost:", 1))
 	reader := bufio.NewReader(connection)
 	next := func() reply {
-		r, err := readReply(http.ReadResponse(reader, nil)) //nolint:bodyclose // readReply does
+		r, err := readReply(http.ReadResponse(reader, nil))
 		check(f, err)
 		return r
 	}
@@ -139,7 +139,7 @@ func (f *fixture) stopInBackground() <-chan error {
 // awaitStatus bears with the errors of idle connections that a drain closes.
 func (f *fixture) awaitStatus(path, body string, status int) {
 	f.await(path+" give "+http.StatusText(status), func() bool {
-		r, _ := readReply(f.send(f.Context(), path, body)) //nolint:bodyclose // readReply does
+		r, _ := readReply(f.send(f.Context(), path, body))
 		return r.status == status
 	})
 }

@@ -65,7 +65,7 @@ func liveHeap() int64 {
 func (f *fixture) probe(ctx context.Context, path string) (waits []time.Duration) {
 	for ; len(waits) == 0 || ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
 		start := time.Now()
-		if r, err := readReply(f.send(f.Context(), path, "")); err != nil || r.status != http.StatusOK { //nolint:bodyclose // readReply does
+		if r, err := readReply(f.send(f.Context(), path, "")); err != nil || r.status != http.StatusOK {
 			f.Errorf("%s gave %d, %v", path, r.status, err)
 		}
 		waits = append(waits, time.Since(start))

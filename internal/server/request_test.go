@@ -169,7 +169,7 @@ func TestAnOversizedBodyGetsA413(t *testing.T) {
 		"of undeclared length":         chunked,
 	} {
 		connection := f.dial(text)
-		r, err := readReply(http.ReadResponse(bufio.NewReader(connection), nil)) //nolint:bodyclose // readReply does
+		r, err := readReply(http.ReadResponse(bufio.NewReader(connection), nil))
 		if err != nil || r.status != http.StatusRequestEntityTooLarge || !strings.Contains(r.body, "8 MiB") {
 			t.Errorf("%s: got %+v, %v", name, r, err)
 		}
