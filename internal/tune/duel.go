@@ -1,6 +1,7 @@
 package tune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,20 +36,27 @@ func winsNeeded(pairs int) int {
 // beats reports whether the times a are lower than b, beyond the noise and by more
 // than a margin.
 func beats(a, b []float64, margin float64) bool {
-	wins, ratios := 0, make([]float64, len(a))
+	ratios := make([]float64, len(a))
 	for i := range a {
-		if ratios[i] = a[i] / b[i]; ratios[i] < 1 {
-			wins++
+		ratios[i] = a[i] / b[i]
+	}
+	return wins(a, b) >= winsNeeded(len(a)) && median(ratios) < 1-margin
+}
+
+func wins(a, b []float64) (count int) {
+	for i := range a {
+		if a[i] < b[i] {
+			count++
 		}
 	}
-	return wins >= winsNeeded(len(a)) && median(ratios) < 1-margin
+	return count
 }
 
 // errDefender marks a fault that is not the challenger's.
 var errDefender = errors.New("the settings that the winner is compared with fail")
 
 // fight times two entrants in turn. Each goes first in every other pair, so that a
-// drift in the device's speed favours neither.
+// drift in the device's speed favours neither. It ends once neither can win enough.
 func (t *tuner) fight(ctx context.Context, sides []entrant, workload tuning.Workload, pairs int) (b bout, err error) {
 	times := [2]*[]float64{&b.defender, &b.challenger}
 	for turn := range 2 * pairs {
@@ -60,6 +68,11 @@ func (t *tuner) fight(ctx context.Context, sides []entrant, workload tuning.Work
 			return b, err
 		}
 		*times[side] = append(*times[side], microseconds)
+		if done := len(b.defender); done == len(b.challenger) {
+			if won := wins(b.challenger, b.defender); max(won, done-won)+pairs-done < winsNeeded(pairs) {
+				break
+			}
+		}
 	}
 	return b, nil
 }
@@ -73,7 +86,7 @@ func (t *tuner) duel(ctx context.Context, workload tuning.Workload, defender, ch
 			return err
 		}
 		if !beats(own.challenger, own.defender, leastGain) {
-			objection = "no candidate is faster than the default beyond the noise"
+			objection = "the gain is within the noise"
 			return nil
 		}
 		for _, other := range Workloads() {
@@ -83,7 +96,7 @@ func (t *tuner) duel(ctx context.Context, workload tuning.Workload, defender, ch
 			if b, err := t.fight(ctx, sides, other, otherPairs); err != nil {
 				return err
 			} else if beats(b.defender, b.challenger, mostLoss) {
-				objection = fmt.Sprintf("a faster candidate makes %s slower", other)
+				objection = fmt.Sprintf("the gain makes %s slower", other)
 				return nil
 			}
 		}
@@ -111,6 +124,8 @@ func (t *tuner) confirm(ctx context.Context, j *journal, base tuning.Settings, o
 			continue
 		}
 		tried++
+		t.report(Progress{Workload: j.workload, Note: fmt.Sprintf("it won %d of %d pairs, %.1f µs against %.1f: %s",
+			wins(b.challenger, b.defender), len(b.defender), median(b.challenger), median(b.defender), cmp.Or(objection, "kept"))})
 		outcome.DefaultMicroseconds, outcome.Objection = rounded(median(b.defender)), objection
 		if objection == "" {
 			outcome.Settings, outcome.BestMicroseconds = finalist.Settings, rounded(median(b.challenger))

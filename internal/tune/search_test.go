@@ -59,7 +59,7 @@ func (l landscape) search(g Genetics, generations int) (h history) {
 func TestSearchBeatsRandomAtEqualCost(t *testing.T) {
 	const seeds, generations = 30, 8
 	s := newSpace(tuning.Key{Path: tuning.Tensor, Fused: true}, tuning.Prefill)
-	var wins int
+	var won int
 	var bred, drawn []float64
 	for seed := range uint64(seeds) {
 		r, g := rand.New(rand.NewPCG(seed, 7)), DefaultGenetics()
@@ -71,12 +71,12 @@ func TestSearchBeatsRandomAtEqualCost(t *testing.T) {
 		random := Genetics{Population: 1, New: len(h.all()) - 1, Seed: seed}
 		bred, drawn = append(bred, h.best(1)[0].Microseconds), append(drawn, l.search(random, 1).best(1)[0].Microseconds)
 		if bred[seed] < drawn[seed] {
-			wins++
+			won++
 		}
 	}
-	t.Logf("the search wins %d of %d; median best %.1f, against %.1f at random; the optimum is 100", wins, seeds, median(bred), median(drawn))
-	if wins < seeds*9/10 {
-		t.Errorf("the search wins only %d of %d", wins, seeds)
+	t.Logf("the search wins %d of %d; median best %.1f, against %.1f at random; the optimum is 100", won, seeds, median(bred), median(drawn))
+	if won < seeds*9/10 {
+		t.Errorf("the search wins only %d of %d", won, seeds)
 	}
 }
 
@@ -124,7 +124,7 @@ func TestASmallSpaceIsUsedUp(t *testing.T) {
 
 func TestBeatsIgnoresNoise(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
-	wins := func(speed float64) (n int) {
+	won := func(speed float64) (n int) {
 		for range 1000 {
 			var a, b []float64
 			for range ownPairs {
@@ -136,7 +136,7 @@ func TestBeatsIgnoresNoise(t *testing.T) {
 		}
 		return n
 	}
-	if equal, faster := wins(1), wins(0.95); equal > 25 || faster < 950 {
+	if equal, faster := won(1), won(0.95); equal > 25 || faster < 950 {
 		t.Errorf("of 1000 duels with 10%% of noise, an equal wins %d, and one 5%% faster %d", equal, faster)
 	}
 }
