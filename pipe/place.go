@@ -71,7 +71,7 @@ func (l *loader) place(listed []Device, count int) (backend.Backend, []Stage, er
 			}
 			return nil, nil, fmt.Errorf("stage %d on %s: %w", i, device.ID, err)
 		}
-		chain = append(chain, stages.Stage{Backend: b, Device: on[i]})
+		chain = append(chain, stages.Stage{Backend: b, Device: on[i], OnHost: device.Kind == "cpu"})
 		placed = append(placed, describeStage(b.Info(), share.FirstBlock, share.Blocks))
 	}
 	return stages.New(chain, m.Width), placed, nil

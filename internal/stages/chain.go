@@ -31,6 +31,10 @@ type Stage struct {
 	Backend backend.Backend
 	// Device is the same for stages that share a device. They take turns at it.
 	Device int
+	// OnHost says that the device is the host's own processor. Its driver may
+	// compute inside Submit, so a second micro-batch would hold back the first
+	// one's result, and a group of streams would catch up with the next.
+	OnHost bool
 }
 
 // A Chain runs cycles through its stages in order.
@@ -56,6 +60,9 @@ func New(stages []Stage, width int) *Chain {
 	c.ctx, c.stop = context.WithCancelCause(context.Background())
 	for i, s := range stages {
 		w := &worker{Stage: s, index: i, inbox: make(chan *microBatch, queueLength), depth: s.Backend.Info().Depth}
+		if s.OnHost {
+			w.depth = 1
+		}
 		for _, other := range c.workers {
 			if other.Device == s.Device {
 				w.share(other)

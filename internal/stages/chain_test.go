@@ -21,6 +21,7 @@ type fake struct {
 	name    string
 	latency time.Duration
 	depth   int
+	onHost  bool          // it takes its time in Submit
 	failAt  int           // the call of Wait that fails, from 1
 	users   *atomic.Int32 // stages with a cycle on the device
 
@@ -38,6 +39,9 @@ func (f *fake) Submit(*backend.Cycle) error {
 	if f.queued == 0 && f.users.Add(1) > 1 {
 		f.t.Errorf("two stages have a cycle on %s", f.name)
 	}
+	if f.onHost {
+		time.Sleep(f.latency)
+	}
 	f.queued++
 	f.deepest = max(f.deepest, f.queued)
 	return nil
@@ -47,7 +51,9 @@ func (f *fake) Flush() error { return nil }
 
 func (f *fake) Wait(c *backend.Cycle) error {
 	start := time.Now()
-	time.Sleep(f.latency)
+	if !f.onHost {
+		time.Sleep(f.latency)
+	}
 	if f.waits++; f.waits == f.failAt {
 		return fmt.Errorf("%w: unplugged", backend.ErrDeviceLost)
 	}
@@ -91,7 +97,7 @@ func fakeChain(t *testing.T, count, devices int, change func(stage int, f *fake)
 		if change != nil {
 			change(s, f)
 		}
-		stages, fakes = append(stages, Stage{f, d}), append(fakes, f)
+		stages, fakes = append(stages, Stage{f, d, f.onHost}), append(fakes, f)
 	}
 	c := New(stages, 1)
 	t.Cleanup(func() {
@@ -166,6 +172,15 @@ func TestTheSlowestStageSetsThePace(t *testing.T) {
 		}
 		if rate, err := c.ReadBandwidth(); err != nil || math.Abs(rate-300/0.008) > 1e-6 {
 			t.Errorf("ReadBandwidth() = %g, %v; want 300 bytes in 8 ms", rate, err)
+		}
+	})
+}
+
+func TestStagesThatComputeInSubmitOverlap(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := fakeChain(t, 2, 2, func(_ int, f *fake) { f.onHost = true })
+		if took, _ := burst(t, c, 2); took != 3*time.Millisecond {
+			t.Errorf("two micro-batches took %v, want 3 ms", took)
 		}
 	})
 }
