@@ -9,8 +9,8 @@
 // lanes_max     the same for the maximum
 // group_sum     the sum over the group, given to all
 // group_max     the same for the maximum
-// pack, unpack  two floats as two f16 in a word; widen8 unpacks four words
-// read8, write8, put8, put2
+// pack, unpack  two floats as two f16 in a word; narrow8 and widen8 do the same for eight
+// read8, write8, write2, put8, put2
 //               move floats from and to Operands in global (read, write) or local (put) memory
 // stage8, stage_halves8
 //               start to copy 8 values to local memory; commit_stage ends a batch of copies, and

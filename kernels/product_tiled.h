@@ -26,6 +26,16 @@ INLINE int interleave(int column) { return (column & ~30) | (column & 6) << 2 | 
 INLINE float8 upper_octet(const float8 tiles[2]) { return (float8)(tiles[0].s0145, tiles[1].s0145); }
 INLINE float8 lower_octet(const float8 tiles[2]) { return (float8)(tiles[0].s2367, tiles[1].s2367); }
 
+// The weights of column base + offset, or of the last where a tile overhangs. Where
+// none does, the offset stays a constant in the address.
+INLINE global const uchar *tile_weights(const Product *p, int phase, int base, int offset) {
+  if (phase == TARGET)
+    return column_weights(p, phase, base + offset);
+  if (columns_of(phase) % TILE_COLUMNS != 0)
+    return column_weights(p, phase, min(base + offset, columns_of(phase) - 1));
+  return column_weights(p, phase, base) + offset * pitch_of(phase);
+}
+
 // Starts to copy one step of the depth. The inputs' buffer has spare rows, so a
 // tile may read past the last.
 INLINE void stage(const Product *p, int phase, int first_row, int first_column, int step, int buffer,
@@ -43,12 +53,7 @@ INLINE void stage(const Product *p, int phase, int first_row, int first_column, 
     for (int column = 0; column < TILE_COLUMNS; column += ROWS_AT_ONCE) {
       if (TILE_COLUMNS % ROWS_AT_ONCE != 0 && column + line >= TILE_COLUMNS)
         continue;
-      const bool whole = phase != TARGET && columns_of(phase) % TILE_COLUMNS == 0;
-      global const uchar *weights =
-          whole ? column_weights(p, phase, first_column + line) + column * pitch_of(phase)
-                : column_weights(p, phase,
-                                 phase == TARGET ? first_column + line + column
-                                                 : min(first_column + line + column, columns_of(phase) - 1));
+      global const uchar *weights = tile_weights(p, phase, first_column + line, column);
       local Operand *to = shared->weights[buffer] + interleave(column + line) * PITCH + offset;
       if (precision_of(phase) == F16)
         stage_halves8(to, weights + 2 * at);

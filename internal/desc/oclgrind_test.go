@@ -111,3 +111,17 @@ func TestOclgrindFindsARace(t *testing.T) {
 		t.Errorf("Oclgrind reports %q", findings)
 	}
 }
+
+// Oclgrind offers just the 32 KiB of local memory that OpenCL promises.
+func TestPortableDefaultsFitAnyDevice(t *testing.T) {
+	simulate(t, func(device Device) {
+		b, err := New(device, random(t, tinyModel), backend.Config{Slots: 1, Logger: zap.NewNop()}, Options{Settings: tuning.Settings{}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer b.Close()
+		if device.cl.LocalMemSize != 32<<10 || b.kernels.coils[0].attentionTiled.rows != 16*b.settings["attention_warps"] {
+			t.Errorf("with %d bytes of local memory, attention's tiles are not the default", device.cl.LocalMemSize)
+		}
+	})
+}
