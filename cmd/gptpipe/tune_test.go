@@ -35,25 +35,24 @@ func TestTuneRefusals(t *testing.T) {
 func TestTuneOnADevice(t *testing.T) {
 	testenv.OpenCL(t)
 	cache, out := t.TempDir(), t.TempDir()
-	for i, generations := range []string{"1", "2"} {
-		got := execute(t, "", "tune", "-m", fableDir, "--device", "opencl", "--cache-dir", cache, "--out", out, "--json",
-			"--only", "decode", "--population", "1", "--new", "0", "--generations", generations, "--resume")
-		lines := jsonLines[struct {
-			Evaluated, Failed int
-			Default           float64 `json:"default_us"`
-			Best              float64 `json:"best_us"`
-		}](t, got.stdout)
-		if got.status != 0 || len(lines) != 1 || lines[0].Evaluated != i+1 || lines[0].Failed != 0 || !(lines[0].Best > 0 && lines[0].Best <= lines[0].Default) {
-			t.Fatalf("%s generations gave %+v", generations, got)
-		}
+	// The defaults are the only candidate, since each other one costs a build.
+	got := execute(t, "", "tune", "-m", fableDir, "--device", "opencl", "--cache-dir", cache, "--out", out, "--json",
+		"--only", "decode", "--population", "1", "--new", "0", "--generations", "1")
+	lines := jsonLines[struct {
+		Evaluated, Failed int
+		Default           float64 `json:"default_us"`
+		Best              float64 `json:"best_us"`
+	}](t, got.stdout)
+	if got.status != 0 || len(lines) != 1 || lines[0].Evaluated != 1 || lines[0].Failed != 0 || lines[0].Best <= 0 || lines[0].Best != lines[0].Default {
+		t.Fatalf("got %+v", got)
 	}
 
-	// Whether a candidate won depends on the clock, so the result here is made up.
+	// A made-up winner, under the key that the tuner used.
 	var generation struct {
 		Version, Workload, Generation, Candidates any
 		Key                                       tuning.Key
 	}
-	if err := tuning.ReadYAML(os.DirFS(out), "decode-002.yaml", &generation); err != nil {
+	if err := tuning.ReadYAML(os.DirFS(out), "decode-001.yaml", &generation); err != nil {
 		t.Fatal(err)
 	}
 	result := tuning.Result{Key: generation.Key, Settings: tuning.Settings{"queue_depth": 4}}

@@ -75,7 +75,7 @@ func TestAStaleOrDamagedFileIsLoggedAndLeft(t *testing.T) {
 		"version is 0":     "",
 		"version is 2":     strings.Replace(good, "version: 1", "version: 2", 1),
 		"yaml":             "\x00\xff",
-		"no settings":      good[:strings.Index(good, "tile_rows")],
+		"no settings":      strings.Split(good, "tile_rows")[0],
 		"driver":           strings.Replace(good, `driver: "1"`, `driver: "0"`, 1),
 		"kernels":          strings.Replace(good, "kernels: a", "kernels: b", 1),
 		"another device":   strings.Replace(good, "X1", "X2", 1),
