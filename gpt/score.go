@@ -121,8 +121,8 @@ func (m *Model) score(ctx context.Context, request *ScoreRequest, yield func(Tok
 	return w.err
 }
 
-// checkScoring refuses here what the pipe would, since a text of one token
-// never reaches the pipe.
+// checkScoring also refuses what the pipe would, since an empty text never
+// reaches the pipe.
 func (m *Model) checkScoring(request *ScoreRequest) error {
 	switch {
 	case m.config.Context < 2:
@@ -130,8 +130,8 @@ func (m *Model) checkScoring(request *ScoreRequest) error {
 	case request.Stride < 0 || request.Stride >= m.config.Context:
 		return fmt.Errorf("%w: the stride is %d; it must be from 1 to %d, which is less than the model's context",
 			ErrInvalid, request.Stride, m.config.Context-1)
-	case request.Top < 0:
-		return fmt.Errorf("%w: Top is %d, and may not be negative", ErrInvalid, request.Top)
+	case request.Top < 0 || request.Top > m.config.Vocab:
+		return fmt.Errorf("%w: Top is %d; it must be from 0 to the vocabulary's size, %d", ErrInvalid, request.Top, m.config.Vocab)
 	}
 	return m.pipe.Stats().Err
 }

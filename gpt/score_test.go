@@ -115,6 +115,7 @@ func TestBadScoreRequestsYieldOnlyTheError(t *testing.T) {
 		"stride is 64": {Text: "a", Stride: fableContext},
 		"stride is -1": {Text: "a", Stride: -1},
 		"Top":          {Text: "a", Top: -1},
+		"Top is 9999":  {Top: 9999},
 		"index 200":    {Tokens: append(make([]int32, 200), 999)},
 		"both":         {Text: "a", Context: "b", ContextTokens: []int32{1}},
 	} {

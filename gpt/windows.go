@@ -74,10 +74,6 @@ func (w *windows) add(token TokenScore) bool {
 
 // finish scores the last, partial window and yields all that is left.
 func (w *windows) finish() {
-	if len(w.ids) == 1 && len(w.fresh) == 1 {
-		w.yield(w.fresh[0], nil)
-		return
-	}
 	more := len(w.fresh) == 0 || w.submit()
 	for more && len(w.running) > 0 {
 		more = w.drainOldest()
