@@ -149,8 +149,15 @@ func TestGGUFTokenizer(t *testing.T) {
 		t.Fatal(err)
 	}
 	// 272 merged tokens, one added and one special; the rest of the 320 rows pad.
-	if tokenizer.Size() != 274 || tokenizer.IsSpecial(272) || !tokenizer.IsSpecial(273) {
-		t.Errorf("%d tokens; 272 is special: %v; 273 is special: %v", tokenizer.Size(), tokenizer.IsSpecial(272), tokenizer.IsSpecial(273))
+	readsAsItself := func(id int, special bool) bool {
+		for piece := range tokenizer.Pieces(tokenizer.Token(id), special) {
+			return piece.ID == id
+		}
+		return false
+	}
+	isSpecial := func(id int) bool { return readsAsItself(id, true) && !readsAsItself(id, false) }
+	if tokenizer.Size() != 274 || isSpecial(272) || !isSpecial(273) {
+		t.Errorf("%d tokens; 272 is special: %v; 273 is special: %v", tokenizer.Size(), isSpecial(272), isSpecial(273))
 	}
 
 	for old, kind := range map[string]string{"ggml.model" + u32(8) + u64(4) + "gpt2": "bert", "gpt-2": "qwen2"} {

@@ -5,8 +5,6 @@
 // split into words (split.go), and each word's bytes are merged (merge.go).
 package bpe
 
-import "strings"
-
 // none stands for an id or a position that does not exist.
 const none = -1
 
@@ -17,21 +15,10 @@ type Tokenizer struct {
 	byteIDs     [256]int32 // none where the vocabulary lacks the byte
 	merges      map[pair]merge
 	added       [2]addedSet // matched in this order
-	specialIDs  map[int]bool
 	prefixSpace bool
 
 	start, end, lead int
 	maxTokenBytes    int
-}
-
-// Decode joins the bytes of ids. The result is not valid UTF-8 if the ids begin
-// or end inside a character.
-func (t *Tokenizer) Decode(ids []int) string {
-	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(t.Token(id))
-	}
-	return text.String()
 }
 
 // Token returns the bytes of one id, or "" for an id that has no token, such as
@@ -46,9 +33,6 @@ func (t *Tokenizer) Token(id int) string {
 // Size returns one more than the highest id.
 func (t *Tokenizer) Size() int { return len(t.tokens) }
 
-// IsSpecial reports whether id is a marker, such as end-of-text, and not text.
-func (t *Tokenizer) IsSpecial(id int) bool { return t.specialIDs[id] }
-
 // StartOfText returns the start token, if the tokenizer has one.
 func (t *Tokenizer) StartOfText() (id int, ok bool) { return t.start, t.start != none }
 
@@ -60,5 +44,5 @@ func (t *Tokenizer) EndOfText() (id int, ok bool) { return t.end, t.end != none 
 func (t *Tokenizer) Lead() (id int, ok bool) { return t.lead, t.lead != none }
 
 // MaxTokenBytes bounds the text that one token can stand for, so that a text far
-// too long can be refused without being encoded.
+// too long can be refused without being encoded. It is at least 1.
 func (t *Tokenizer) MaxTokenBytes() int { return t.maxTokenBytes }

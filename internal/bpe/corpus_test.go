@@ -47,7 +47,7 @@ func (c textCase) check(t *testing.T, tokenizer *Tokenizer) {
 		c.Special = c.Plain
 	}
 	for special, want := range map[bool][]int{false: c.Plain, true: c.Special} {
-		if got, err := tokenizer.Encode(c.Text, special); err != nil || !slices.Equal(got, want) {
+		if got, err := tokenizer.encode(c.Text, special); err != nil || !slices.Equal(got, want) {
 			t.Errorf("Encode(%.80q, %t) = %v, %v; want %v", c.Text, special, got[:min(len(got), 80)], err, want[:min(len(want), 80)])
 		}
 	}
@@ -79,7 +79,7 @@ func TestGPT2EqualsTheReference(t *testing.T) {
 	tokenizer, cases, size := loadGPT2(t), readLines[textCase](t, *corpusPath), 0
 	for _, c := range cases {
 		c.check(t, tokenizer)
-		if got := tokenizer.Decode(c.Plain); got != c.Text {
+		if got := tokenizer.decode(c.Plain); got != c.Text {
 			t.Errorf("Decode = %.80q, want %.80q", got, c.Text)
 		}
 		size += len(c.Text)
@@ -101,7 +101,7 @@ func benchmarkEncode(b *testing.B, texts ...string) {
 	b.SetBytes(int64(len(strings.Join(texts, ""))))
 	for b.Loop() {
 		for _, text := range texts {
-			if _, err := tokenizer.Encode(text, false); err != nil {
+			if _, err := tokenizer.encode(text, false); err != nil {
 				b.Fatal(err)
 			}
 		}

@@ -8,18 +8,6 @@ type Piece struct {
 	Offset int // of the token's first byte in the text
 }
 
-// Encode returns the ids of [Tokenizer.Pieces].
-func (t *Tokenizer) Encode(text string, special bool) ([]int, error) {
-	ids := make([]int, 0, len(text)/3+1)
-	for piece, err := range t.Pieces(text, special) {
-		if err != nil {
-			return nil, err
-		}
-		ids = append(ids, piece.ID)
-	}
-	return ids, nil
-}
-
 // Pieces yields the tokens of text, which need not be valid UTF-8, a word at a
 // time. Spellings of special tokens stay plain text unless special is set. No
 // token is put before or after the text; see [Tokenizer.Lead].

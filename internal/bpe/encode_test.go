@@ -7,6 +7,31 @@ import (
 	"testing"
 )
 
+// encode returns the ids of all of a text's pieces.
+func (t *Tokenizer) encode(text string, special bool) ([]int, error) {
+	ids := make([]int, 0, len(text)/3+1)
+	for piece, err := range t.Pieces(text, special) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, piece.ID)
+	}
+	return ids, nil
+}
+
+func (t *Tokenizer) decode(ids []int) string {
+	var text strings.Builder
+	for _, id := range ids {
+		text.WriteString(t.Token(id))
+	}
+	return text.String()
+}
+
+func (t *Tokenizer) isSpecial(id int) bool {
+	return slices.ContainsFunc(slices.Concat(t.added[0].tokens, t.added[1].tokens),
+		func(a addedToken) bool { return a.ID == id && a.Special })
+}
+
 func TestAnyBytesComeBack(t *testing.T) {
 	tokenizer := mustLoad(t, formFiles(t, "tokenizer.json"))
 	var everyByte []byte
@@ -14,8 +39,8 @@ func TestAnyBytesComeBack(t *testing.T) {
 		everyByte = append(everyByte, byte(b))
 	}
 	for _, text := range []string{"a\xf0\x9fb", "\xff \xc2", " \x85\xa0 x", string(everyByte)} {
-		ids, err := tokenizer.Encode(text, false)
-		if got := tokenizer.Decode(ids); err != nil || got != text {
+		ids, err := tokenizer.encode(text, false)
+		if got := tokenizer.decode(ids); err != nil || got != text {
 			t.Errorf("%q came back as %q, %v", text, got, err)
 		}
 	}
@@ -46,7 +71,7 @@ func TestPiecesKnowTheirOffsets(t *testing.T) {
 func TestPiecesStopAtABreak(t *testing.T) {
 	const text = "ab<user>cde x<s>"
 	tokenizer := mustLoad(t, formFiles(t, "added tokens"))
-	all, _ := tokenizer.Encode(text, true)
+	all, _ := tokenizer.encode(text, true)
 	for count := 1; count <= len(all); count++ {
 		var got []int
 		for piece := range tokenizer.Pieces(text, true) {
@@ -63,7 +88,7 @@ func TestPiecesStopAtABreak(t *testing.T) {
 func TestAVeryLongWord(t *testing.T) {
 	// The tokenizers library gives 64 signs a token, and the last 32 as one.
 	want := append(slices.Repeat([]int{23926}, 4687), 10052)
-	if got, err := loadGPT2(t).Encode(strings.Repeat("=", 300_000), false); err != nil || !slices.Equal(got, want) {
+	if got, err := loadGPT2(t).encode(strings.Repeat("=", 300_000), false); err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %d ids, %v; want %d", len(got), err, len(want))
 	}
 }
@@ -86,7 +111,7 @@ func TestRememberedWordsAreBoundedAndRight(t *testing.T) {
 
 func TestAByteWithoutATokenIsNamed(t *testing.T) {
 	tokenizer := mustLoad(t, files{"vocab.json": `{"a":0}`, "merges.txt": ""})
-	if _, err := tokenizer.Encode("abba", false); err == nil || !strings.Contains(err.Error(), "0x62") {
+	if _, err := tokenizer.encode("abba", false); err == nil || !strings.Contains(err.Error(), "0x62") {
 		t.Errorf("got %v, want an error that names byte 0x62", err)
 	}
 	if id, ok := tokenizer.EndOfText(); ok {
@@ -96,8 +121,14 @@ func TestAByteWithoutATokenIsNamed(t *testing.T) {
 
 func TestIDsWithoutATokenDecodeToNothing(t *testing.T) {
 	tokenizer := mustLoad(t, files{"vocab.json": `{"a":0,"b":2}`, "merges.txt": ""})
-	if got := tokenizer.Decode([]int{-1, 0, 1, 2, 3}); got != "ab" {
+	if got := tokenizer.decode([]int{-1, 0, 1, 2, 3}); got != "ab" {
 		t.Errorf("got %q, want \"ab\"", got)
+	}
+}
+
+func TestMaxTokenBytesMayBeDividedBy(t *testing.T) {
+	if got := mustLoad(t, files{"vocab.json": `{"":0}`, "merges.txt": ""}).MaxTokenBytes(); got != 1 {
+		t.Errorf("got %d for a vocabulary of one empty token, want 1", got)
 	}
 }
 
@@ -111,7 +142,7 @@ func FuzzEncode(f *testing.F) {
 			if err != nil || piece.Offset != offset || !strings.HasPrefix(text[offset:], token) {
 				t.Fatalf("at byte %d: %+v is %q, %v", offset, piece, token, err)
 			}
-			if tokenizer.IsSpecial(piece.ID) && !special || len(token) > tokenizer.MaxTokenBytes() {
+			if tokenizer.isSpecial(piece.ID) && !special || len(token) > tokenizer.MaxTokenBytes() {
 				t.Fatalf("at byte %d: %q must not appear", offset, token)
 			}
 			offset += len(token)

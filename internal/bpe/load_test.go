@@ -59,7 +59,7 @@ func (f form) check(t *testing.T) {
 		get  func() (int, bool)
 		want *int
 	}{"start": {tokenizer.StartOfText, f.Start}, "end": {tokenizer.EndOfText, f.End}, "leading": {tokenizer.Lead, f.Lead}} {
-		if id, ok := c.get(); ok != (c.want != nil) || ok && (id != *c.want || !tokenizer.IsSpecial(id)) {
+		if id, ok := c.get(); ok != (c.want != nil) || ok && (id != *c.want || !tokenizer.isSpecial(id)) {
 			t.Errorf("the %s token is %d, %t, unlike transformers'", role, id, ok)
 		}
 	}
@@ -162,7 +162,7 @@ func FuzzLoad(f *testing.F) {
 		if limit := 1<<17 + len(pipeline+vocabulary+settings+special+added); tokenizer.Size() > limit {
 			t.Fatalf("small files made %d ids", tokenizer.Size())
 		}
-		ids, _ := tokenizer.Encode(text, true)
+		ids, _ := tokenizer.encode(text, true)
 		for _, id := range ids {
 			if tokenizer.Token(id) == "" {
 				t.Fatalf("Encode gave id %d, which has no token", id)

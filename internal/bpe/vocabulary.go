@@ -46,7 +46,7 @@ func unspell(spelling string, table *[spellingRunes]int) string {
 }
 
 func (d *description) build() (*Tokenizer, error) {
-	t := &Tokenizer{prefixSpace: d.prefixSpace, specialIDs: make(map[int]bool)}
+	t := &Tokenizer{prefixSpace: d.prefixSpace, maxTokenBytes: 1}
 	for _, step := range []func(*Tokenizer) error{d.buildTokens, d.buildMerges, d.buildAdded} {
 		if err := step(t); err != nil {
 			return nil, err
@@ -127,8 +127,7 @@ func (d *description) buildAdded(t *Tokenizer) (err error) {
 		byID[token.ID] = token
 	}
 	var first, second []addedToken
-	for id, token := range byID {
-		t.specialIDs[id] = token.Special
+	for _, token := range byID {
 		if token.Normalized {
 			second = append(second, token)
 		} else {
