@@ -71,27 +71,19 @@ func (k *Kernel) SetArgBuffer(index int, buffer *MemObject) error {
 
 // SetArgInt32 sets an int.
 func (k *Kernel) SetArgInt32(index int, value int32) error {
-	return k.SetArgUint32(index, uint32(value))
+	return k.setArgWord(index, uint32(value))
 }
 
 // SetArgFloat32 sets a float.
 func (k *Kernel) SetArgFloat32(index int, value float32) error {
-	return k.SetArgUint32(index, math.Float32bits(value))
+	return k.setArgWord(index, math.Float32bits(value))
 }
 
-// SetArgUint32 sets a uint.
-func (k *Kernel) SetArgUint32(index int, value uint32) error {
+func (k *Kernel) setArgWord(index int, value uint32) error {
 	f := k.driver.frame()
 	defer f.free()
 	binary.NativeEndian.PutUint32(f.value[:], value)
 	return k.setArg(f, index, 4, field(&f.value), nil)
-}
-
-// SetArgBytes sets an argument of any type, such as a struct, to a copy of value.
-func (k *Kernel) SetArgBytes(index int, value []byte) error {
-	f := k.driver.frame()
-	defer f.free()
-	return k.setArg(f, index, uintptr(len(value)), hold(f, unsafe.SliceData(value)), nil)
 }
 
 func (k *Kernel) setArg(f *frame, index int, size, value uintptr, buffer *MemObject) error {

@@ -10,13 +10,9 @@ const (
 
 // A Program is compiled OpenCL C.
 type Program struct {
-	// Cached reports whether the program came from the cache.
-	Cached bool
-	// Log is what the compiler printed, if anything.
-	Log string
-
 	context *Context
 	handle  uintptr
+	cached  bool // it was built from a binary in the cache
 }
 
 // BuildProgram compiles source with the given compiler options. If that fails,
@@ -67,7 +63,7 @@ func (c *Context) buildBinary(binary []byte, options string) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.build(&Program{Cached: true, context: c, handle: handle}, options)
+	return c.build(&Program{context: c, handle: handle, cached: true}, options)
 }
 
 // build compiles p, and releases it if that fails.
@@ -76,10 +72,10 @@ func (c *Context) build(p *Program, options string) (*Program, error) {
 	defer f.free()
 	f.sizes[0] = c.device.handle
 	err := f.call(buildProgram, p.handle, 1, field(&f.sizes[0]), hold(f, cString(options)), 0, 0)
-	p.Log, _ = queryString(c.driver, getProgramBuildInfo, p.handle, c.device.handle, programBuildLog)
 	if err != nil {
+		log, _ := queryString(c.driver, getProgramBuildInfo, p.handle, c.device.handle, programBuildLog)
 		p.Release()
-		return nil, explain(err, "on %s with options %q:\n%s", c.device.Name, options, p.Log)
+		return nil, explain(err, "on %s with options %q:\n%s", c.device.Name, options, log)
 	}
 	return p, nil
 }

@@ -32,8 +32,8 @@ func (r *rig) buildAndRun(dir string, factor byte, wantCached bool) {
 	defer r.program.Release()
 	b := r.buffer(make([]byte, 4))
 	r.add(b, 1, nil)
-	if got := r.read(b)[0]; got != factor || r.program.Cached != wantCached {
-		r.Errorf("got %d and cached=%t, want %d and cached=%t", got, r.program.Cached, factor, wantCached)
+	if got := r.read(b)[0]; got != factor || r.program.cached != wantCached {
+		r.Errorf("got %d and cached=%t, want %d and cached=%t", got, r.program.cached, factor, wantCached)
 	}
 }
 

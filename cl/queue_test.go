@@ -30,17 +30,15 @@ func TestTransfersFillsAndCopiesHonourOffsets(t *testing.T) {
 
 func TestKernelReceivesEveryKindOfArgumentAndItsSizes(t *testing.T) {
 	r := newRig(t)
-	out, k := r.buffer(make([]byte, 48)), r.kernel("echo")
-	pair, _ := binary.Append(nil, binary.NativeEndian, [2]int32{7, 9})
+	out, k := r.buffer(make([]byte, 36)), r.kernel("echo")
 	r.must(
-		k.SetArgBuffer(0, out), k.SetArgBuffer(1, nil), k.SetArgInt32(2, -2), k.SetArgUint32(3, 1<<31),
-		k.SetArgFloat32(4, 1.5), k.SetArgBytes(5, pair),
+		k.SetArgBuffer(0, out), k.SetArgBuffer(1, nil), k.SetArgInt32(2, -2), k.SetArgFloat32(3, 1.5),
 		r.queue.EnqueueKernel(k, [3]int{4, 3, 10}, [3]int{2, 0, 5}, nil),
 	)
-	var got [12]uint32
+	var got [9]uint32
 	_, err := binary.Decode(r.read(out), binary.NativeEndian, &got)
 	r.must(err)
-	if want := [12]uint32{1, math.MaxUint32 - 1, 1 << 31, 0x3FC00000, 7, 9, 4, 3, 10, 2, 1, 5}; got != want {
+	if want := [9]uint32{1, math.MaxUint32 - 1, 0x3FC00000, 4, 3, 10, 2, 1, 5}; got != want {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

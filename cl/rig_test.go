@@ -10,10 +10,9 @@ import (
 const testSource = `
 kernel void add(global uchar *x, int amount) { x[get_global_id(0)] += amount; }
 
-typedef struct { int low, high; } Pair;
-kernel void echo(global uint *out, global uint *absent, int i, uint u, float f, Pair p) {
-	out[0] = absent == 0; out[1] = i; out[2] = u; out[3] = as_uint(f); out[4] = p.low; out[5] = p.high;
-	for (int d = 0; d < 3; d++) { out[6 + d] = get_global_size(d); out[9 + d] = get_local_size(d); }
+kernel void echo(global uint *out, global uint *absent, int i, float f) {
+	out[0] = absent == 0; out[1] = i; out[2] = as_uint(f);
+	for (int d = 0; d < 3; d++) { out[3 + d] = get_global_size(d); out[6 + d] = get_local_size(d); }
 }`
 
 // A rig is the first device, opened, with testSource built.
