@@ -7,7 +7,6 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sync/errgroup"
 
@@ -56,13 +55,13 @@ func upload(device *cl.Context, c *Checkpoint, tensors []layout.Tensor, parts []
 // A packer turns a tensor's rows into the device's. It reuses its memory.
 type packer struct {
 	source, padded, scales []float32
-	slab                   []float32 // bytes, aligned for every format
+	slab                   []byte
 }
 
 // pack returns the device's rows from first up to end.
 func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, error) {
 	rowBytes := t.RowBytes()
-	slab := reinterpret[byte](resize(&p.slab, (end-first)*rowBytes/4))
+	slab := resize(&p.slab, (end-first)*rowBytes)
 	clear(slab)
 	for run := first / t.Rows.Padded; run*t.Rows.Padded < end; run++ {
 		start := run * t.Rows.Padded
@@ -98,24 +97,19 @@ func (p *packer) pad(row []float32, columns layout.Axis) []float32 {
 func (p *packer) encode(dst []byte, row []float32, format layout.Format) {
 	switch format {
 	case layout.F32:
-		copy(reinterpret[float32](dst), row)
+		copy(simd.View[float32](dst), row)
 	case layout.F16:
-		simd.ToF16(reinterpret[uint16](dst), row)
+		simd.ToF16(simd.View[uint16](dst), row)
 	case layout.Int8:
 		scales := resize(&p.scales, quant.Blocks(len(row)))
-		quant.Row(reinterpret[int8](dst[:len(row)]), scales, row)
+		quant.Row(simd.View[int8](dst[:len(row)]), scales, row)
 		for i, scale := range scales {
 			binary.NativeEndian.PutUint16(dst[len(row)+2*i:], uint16(math.Float32bits(scale)>>16))
 		}
 	}
 }
 
-func resize(buffer *[]float32, n int) []float32 {
+func resize[T any](buffer *[]T, n int) []T {
 	*buffer = slices.Grow((*buffer)[:0], n)[:n]
 	return *buffer
-}
-
-func reinterpret[To, From any](from []From) []To {
-	size := uintptr(len(from)) * unsafe.Sizeof(from[0])
-	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(from))), size/unsafe.Sizeof(*new(To)))
 }
