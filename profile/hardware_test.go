@@ -36,6 +36,7 @@ func openGPT2(t testing.TB, device string) *gpt.Model {
 	}
 	checkpoint := must(source.Synthetic("gpt2"))(t)
 	defer checkpoint.Close()
+	options.CacheDir = t.TempDir()
 	m := must(gpt.New(t.Context(), checkpoint, &options))(t)
 	t.Cleanup(func() { m.Close() })
 	return m

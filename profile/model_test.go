@@ -38,6 +38,7 @@ func openSmall(t *testing.T, options gpt.Options) *gpt.Model {
 	}, 1))(t)
 	defer checkpoint.Close()
 	options.NoPrefixReuse = true
+	options.CacheDir = t.TempDir()
 	m := must(gpt.New(t.Context(), checkpoint, &options))(t)
 	t.Cleanup(func() { m.Close() })
 	return m

@@ -75,6 +75,7 @@ func open(t *testing.T, dir string, options gpt.Options) *gpt.Model {
 	t.Helper()
 	fail := zap.Hooks(func(zapcore.Entry) error { t.Fail(); return nil })
 	options.Logger = zaptest.NewLogger(t, zaptest.Level(zap.WarnLevel), zaptest.WrapOptions(fail))
+	options.CacheDir = t.TempDir()
 	m, err := gpt.Open(t.Context(), dir, &options)
 	must(t, err)
 	t.Cleanup(func() { must(t, m.Close()) })

@@ -152,7 +152,7 @@ func BenchmarkStreams(b *testing.B) {
 	const newTokens = 128
 	checkpoint, err := source.Synthetic("gpt2")
 	check(b, err)
-	m, err := gpt.New(b.Context(), checkpoint, &gpt.Options{Device: *device, NoPrefixReuse: true})
+	m, err := gpt.New(b.Context(), checkpoint, &gpt.Options{Device: *device, NoPrefixReuse: true, CacheDir: b.TempDir()})
 	check(b, err)
 	b.Cleanup(func() { m.Close() })
 	f := start(b, m, Options{})

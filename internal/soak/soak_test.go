@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
@@ -41,7 +42,8 @@ func testChild(device, mishap, path string) error {
 			return nil, err
 		}
 		return gpt.New(context.Background(), checkpoint, &gpt.Options{
-			Device: device, Logger: logger, NoPrefixReuse: noPrefixReuse, MaxRunning: 8,
+			CacheDir: filepath.Dir(path), // not the user's, which may hold tuning
+			Device:   device, Logger: logger, NoPrefixReuse: noPrefixReuse, MaxRunning: 8,
 		})
 	}
 	switch first := log.plan.Run == 1; {
