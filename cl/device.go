@@ -10,18 +10,20 @@ import (
 const (
 	deviceTypeAll = 0xFFFFFFFF
 
-	deviceType             = 0x1000
-	deviceMaxComputeUnits  = 0x1002
-	deviceMaxWorkGroupSize = 0x1004
-	deviceMaxMemAllocSize  = 0x1010
-	deviceMemBaseAddrAlign = 0x1019
-	deviceGlobalMemSize    = 0x101F
-	deviceLocalMemSize     = 0x1023
-	deviceName             = 0x102B
-	deviceVendor           = 0x102C
-	driverVersion          = 0x102D
-	deviceVersion          = 0x102F
-	deviceExtensions       = 0x1030
+	deviceType              = 0x1000
+	deviceMaxComputeUnits   = 0x1002
+	deviceMaxWorkGroupSize  = 0x1004
+	deviceMaxMemAllocSize   = 0x1010
+	deviceMemBaseAddrAlign  = 0x1019
+	deviceGlobalMemSize     = 0x101F
+	deviceLocalMemSize      = 0x1023
+	deviceAvailable         = 0x1027
+	deviceCompilerAvailable = 0x1028
+	deviceName              = 0x102B
+	deviceVendor            = 0x102C
+	driverVersion           = 0x102D
+	deviceVersion           = 0x102F
+	deviceExtensions        = 0x1030
 
 	deviceComputeCapabilityMajorNV = 0x4000
 	deviceComputeCapabilityMinorNV = 0x4001
@@ -105,6 +107,24 @@ func (p *Platform) describe(handle uintptr) (*Device, error) {
 	return d, nil
 }
 
+// checkUsable says why a listed device cannot run a program. The loader exports
+// every function of 1.2, but an older driver behind it may have none to jump to.
+func (d *Device) checkUsable() error {
+	r := &infoReader{driver: d.Platform.driver, fn: getDeviceInfo, handle: d.handle}
+	available, compiles := read[uint32](r, deviceAvailable), read[uint32](r, deviceCompilerAvailable)
+	switch {
+	case r.err != nil:
+		return r.err
+	case available == 0:
+		return fmt.Errorf("%s is not available", d.Name)
+	case compiles == 0:
+		return fmt.Errorf("%s has no compiler", d.Name)
+	case strings.HasPrefix(d.Version, "OpenCL 1.0") || strings.HasPrefix(d.Version, "OpenCL 1.1"):
+		return fmt.Errorf("%s has %s, and 1.2 is needed", d.Name, d.Version)
+	}
+	return nil
+}
+
 // pciAddress asks by the standard extension, or else by the vendor's older one.
 func pciAddress(r *infoReader, extensions []string) string {
 	var domain, bus, slot, function uint32
@@ -113,7 +133,9 @@ func pciAddress(r *infoReader, extensions []string) string {
 		info := read[[4]uint32](r, devicePCIBusInfoKHR)
 		domain, bus, slot, function = info[0], info[1], info[2], info[3]
 	case slices.Contains(extensions, "cl_nv_device_attribute_query"):
-		domain, bus = read[uint32](r, devicePCIDomainIDNV), read[uint32](r, devicePCIBusIDNV)
+		// Older drivers do not know the domain, which is 0 on most machines.
+		domain, _ = query[uint32](r.driver, r.fn, r.handle, devicePCIDomainIDNV)
+		bus = read[uint32](r, devicePCIBusIDNV)
 		packed := read[uint32](r, devicePCISlotIDNV)
 		slot, function = packed>>3, packed&7
 	case slices.Contains(extensions, "cl_amd_device_attribute_query"):

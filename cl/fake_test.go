@@ -37,6 +37,62 @@ func TestNoPlatformAndNoDeviceAreToldApart(t *testing.T) {
 	}
 }
 
+// answer gives data as the clGet…Info functions do.
+func answer(data []byte, size uintptr, value *byte, needed *uintptr) uintptr {
+	if needed != nil {
+		*needed = uintptr(len(data))
+	}
+	copy(unsafe.Slice(value, size), data)
+	return status(0)
+}
+
+func TestWhatIsUnusableHidesNothingElse(t *testing.T) {
+	const good, broken, unavailable, noCompiler, old = 1, 2, 3, 4, 5
+	var handles []uintptr
+	enumerate := func(room uint32, into *uintptr, count *uint32) uintptr {
+		if count != nil {
+			*count = uint32(len(handles))
+		}
+		copy(unsafe.Slice(into, room), handles)
+		return status(0)
+	}
+	info := func(handle uintptr, name uint32, size uintptr, value *byte, needed *uintptr) uintptr {
+		data := []byte{1}
+		switch {
+		case handle == broken:
+			return status(OutOfHostMemory)
+		case handle == unavailable && name == 0x1027, handle == noCompiler && name == 0x1028:
+			data = []byte{0}
+		case handle == old && name == 0x102F:
+			data = []byte("OpenCL 1.1 Mesa")
+		}
+		return answer(data, size, value, needed)
+	}
+	d := fakeDriver(map[function]any{
+		getPlatformIDs: enumerate, getPlatformInfo: info, getDeviceInfo: info,
+		getDeviceIDs: func(_, _ uintptr, room uint32, into *uintptr, count *uint32) uintptr {
+			return enumerate(room, into, count)
+		},
+	})
+
+	handles = []uintptr{broken, good}
+	platforms, err := d.platforms()
+	if err != nil || len(platforms) != 1 || platforms[0].handle != good {
+		t.Fatalf("got %v and %v, want the one platform that works", platforms, err)
+	}
+	for handle, why := range map[uintptr]string{
+		broken: "CL_OUT_OF_HOST_MEMORY", unavailable: "not available", noCompiler: "no compiler", old: "1.2 is needed",
+	} {
+		handles = []uintptr{handle, good}
+		if devices, err := platforms[0].Devices(); err != nil || len(devices) != 1 || devices[0].handle != good {
+			t.Errorf("%s: got %v and %v, want the one device that works", why, devices, err)
+		}
+		handles = handles[:1]
+		_, err := platforms[0].Devices()
+		wantMessage(t, err, ErrNoDevice.Error(), why)
+	}
+}
+
 func TestLibraryWithoutOpenCLIsNamed(t *testing.T) {
 	_, err := openDriver([]string{"libc.so.6"})
 	wantMessage(t, err, "no OpenCL library", "libc.so.6 lacks clGetPlatformIDs")
@@ -60,6 +116,10 @@ func TestVendorsPropertiesAreDecoded(t *testing.T) {
 			0x1030: []byte("cl_khr_fp64 cl_nv_device_attribute_query"),
 			0x4000: words(8), 0x4001: words(6), 0x4008: words(0xcb), 0x4009: words(0x11), 0x400A: words(2),
 		}, "0002:cb:02.1", 86},
+		{"NVIDIA with no domain", properties{
+			0x1030: []byte("cl_nv_device_attribute_query"),
+			0x4000: words(6), 0x4001: words(1), 0x4008: words(0xcb), 0x4009: words(0),
+		}, "0000:cb:00.0", 61},
 		{"AMD", properties{
 			0x1030: []byte("cl_amd_device_attribute_query"),
 			0x4037: append(words(1, 0, 0, 0, 0), 0, 0xc3, 0, 1),
@@ -75,11 +135,7 @@ func TestVendorsPropertiesAreDecoded(t *testing.T) {
 					if !ok && name >= 0x4000 {
 						return status(invalidValue)
 					}
-					if needed != nil {
-						*needed = uintptr(len(data))
-					}
-					copy(unsafe.Slice(value, size), data)
-					return status(0)
+					return answer(data, size, value, needed)
 				},
 			})
 			got, err := (&Platform{driver: d}).describe(1)

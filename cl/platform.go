@@ -36,7 +36,8 @@ func libraryNames() []string {
 }
 
 // Platforms lists the installed drivers, loading the OpenCL library if need
-// be. Where there is none, its error wraps [ErrNoLibrary] or [ErrNoPlatform].
+// be. A driver that cannot describe itself is left out. Where there is none, the
+// error wraps [ErrNoLibrary] or [ErrNoPlatform].
 func Platforms() ([]*Platform, error) {
 	d, err := loadDriver()
 	if err != nil {
@@ -50,13 +51,11 @@ func (d *driver) platforms() ([]*Platform, error) {
 	if err != nil && !errors.Is(err, platformNotFound) {
 		return nil, err
 	}
-	if len(handles) == 0 {
-		return nil, ErrNoPlatform
-	}
-	platforms := make([]*Platform, len(handles))
-	for i, handle := range handles {
+	var platforms []*Platform
+	absence := ErrNoPlatform
+	for _, handle := range handles {
 		r := infoReader{driver: d, fn: getPlatformInfo, handle: handle}
-		platforms[i] = &Platform{
+		p := &Platform{
 			Name:    r.text(platformName),
 			Vendor:  r.text(platformVendor),
 			Version: r.text(platformVersion),
@@ -64,27 +63,40 @@ func (d *driver) platforms() ([]*Platform, error) {
 			handle:  handle,
 		}
 		if r.err != nil {
-			return nil, r.err
+			absence = fmt.Errorf("%w that works: %w", ErrNoPlatform, r.err)
+			continue
 		}
+		platforms = append(platforms, p)
+	}
+	if len(platforms) == 0 {
+		return nil, absence
 	}
 	return platforms, nil
 }
 
-// Devices lists the platform's devices. Where there is none, its error wraps
+// Devices lists the platform's devices, without those that are unavailable, have
+// no compiler or predate OpenCL 1.2. Where there is none, its error wraps
 // [ErrNoDevice].
 func (p *Platform) Devices() ([]*Device, error) {
 	handles, err := list(p.driver, getDeviceIDs, p.handle, deviceTypeAll)
 	if err != nil && !errors.Is(err, deviceNotFound) {
 		return nil, fmt.Errorf("%s: %w", p.Name, err)
 	}
-	if len(handles) == 0 {
-		return nil, fmt.Errorf("%s: %w", p.Name, ErrNoDevice)
-	}
-	devices := make([]*Device, len(handles))
-	for i, handle := range handles {
-		if devices[i], err = p.describe(handle); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.Name, err)
+	var devices []*Device
+	absence := ErrNoDevice
+	for _, handle := range handles {
+		device, err := p.describe(handle)
+		if err == nil {
+			err = device.checkUsable()
 		}
+		if err != nil {
+			absence = fmt.Errorf("%w that works: %w", ErrNoDevice, err)
+			continue
+		}
+		devices = append(devices, device)
+	}
+	if len(devices) == 0 {
+		return nil, fmt.Errorf("%s: %w", p.Name, absence)
 	}
 	return devices, nil
 }
