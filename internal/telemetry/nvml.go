@@ -22,9 +22,16 @@ type nvmlMemory struct {
 	total, reserved, free, used uint64
 }
 
+// nvmlTemperature is nvmlTemperature_v1_t.
+type nvmlTemperature struct {
+	version, sensor uint32
+	celsius         int32
+}
+
 const (
-	nvmlMemoryVersion  = 2<<24 | uint32(unsafe.Sizeof(nvmlMemory{}))
-	nvmlTemperatureGPU = 0
+	nvmlTemperatureVersion = 1<<24 | uint32(unsafe.Sizeof(nvmlTemperature{}))
+	nvmlMemoryVersion      = 2<<24 | uint32(unsafe.Sizeof(nvmlMemory{}))
+	nvmlTemperatureGPU     = 0
 )
 
 func openNVML(address string) (Source, error) {
@@ -64,15 +71,28 @@ func (n *nvml) call(function string, args ...uintptr) error {
 		return err
 	}
 	if status := int32(dynlib.Call(entry, args...)); status != 0 {
-		return fmt.Errorf("%s failed with status %d", function, status)
+		return fmt.Errorf("%s failed with status %d%s", function, status, nvmlMeaning(status))
 	}
 	return nil
+}
+
+// nvmlMeaning explains the statuses that a user can mend.
+func nvmlMeaning(status int32) string {
+	return map[int32]string{
+		4:  " (no permission)",
+		6:  " (no such GPU)",
+		9:  " (the driver is not loaded)",
+		15: " (the GPU is lost)",
+		17: " (the system blocks access to the GPU)",
+		18: " (the library's version is not the driver's)",
+	}[status]
 }
 
 func (n *nvml) Read() Reading {
 	var (
 		utilization         struct{ gpu, memory uint32 }
 		celsius, milliwatts uint32
+		temperature         = nvmlTemperature{version: nvmlTemperatureVersion, sensor: nvmlTemperatureGPU}
 		memory              = nvmlMemory{version: nvmlMemoryVersion}
 	)
 	r := Reading{}
@@ -81,6 +101,8 @@ func (n *nvml) Read() Reading {
 	}
 	if n.call("nvmlDeviceGetTemperature", n.device, nvmlTemperatureGPU, uintptr(unsafe.Pointer(&celsius))) == nil {
 		r[Temperature] = float64(celsius)
+	} else if n.call("nvmlDeviceGetTemperatureV", n.device, uintptr(unsafe.Pointer(&temperature))) == nil {
+		r[Temperature] = float64(temperature.celsius) // NVML 13 deprecates the first; older ones lack this
 	}
 	if n.call("nvmlDeviceGetPowerUsage", n.device, uintptr(unsafe.Pointer(&milliwatts))) == nil {
 		r[Power] = float64(milliwatts) / 1e3

@@ -29,6 +29,13 @@ func fakeNVML(users *int) map[string]any {
 		"nvmlDeviceGetUtilizationRates": func(_ uintptr, u *[2]uint32) int { *u = [2]uint32{98, 31}; return 0 },
 		"nvmlDeviceGetTemperature":      func(_, _ uintptr, celsius *uint32) int { *celsius = 44; return 0 },
 		"nvmlDeviceGetPowerUsage":       func(_ uintptr, milliwatts *uint32) int { *milliwatts = 312500; return 0 },
+		"nvmlDeviceGetTemperatureV": func(_ uintptr, t *[3]uint32) int {
+			if t[0] != 0x0100000C || t[1] != 0 {
+				return invalidArgument
+			}
+			t[2] = 45
+			return 0
+		},
 		"nvmlDeviceGetMemoryInfo_v2": func(device uintptr, memory *[5]uint64) int {
 			if device != handle || uint32(memory[0]) != 0x02000028 {
 				return invalidArgument
@@ -62,7 +69,8 @@ func TestNVMLGivesWhatTheCardHas(t *testing.T) {
 	const notSupported = 3
 	functions["nvmlDeviceGetPowerUsage"] = func() int { return notSupported }
 	delete(functions, "nvmlDeviceGetMemoryInfo_v2")
-	if got, want := source.Read(), (Reading{Busy: 98, Temperature: 44}); !maps.Equal(got, want) {
+	delete(functions, "nvmlDeviceGetTemperature")
+	if got, want := source.Read(), (Reading{Busy: 98, Temperature: 45}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	source.Close()
@@ -74,7 +82,7 @@ func TestNVMLGivesWhatTheCardHas(t *testing.T) {
 func TestNVMLRefusesAnotherAddress(t *testing.T) {
 	var users int
 	_, err := attachFake(fakeNVML(&users), "0000:3c:00.0")
-	if err == nil || !strings.Contains(err.Error(), "status 6") || users != 0 {
+	if err == nil || !strings.Contains(err.Error(), "status 6 (no such GPU)") || users != 0 {
 		t.Errorf("error is %v, with %d users left", err, users)
 	}
 }
