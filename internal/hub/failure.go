@@ -75,17 +75,21 @@ func unreachable(ctx context.Context, host string, cause error) error {
 // refusal explains an answer that is not the file.
 func (r *remote) refusal(response *http.Response, revision, name string) error {
 	status, code := response.StatusCode, response.Header.Get("X-Error-Code")
+	message := response.Header.Get("X-Error-Message")
 	switch {
+	case code == "EgressLimitReached":
+		return fmt.Errorf("%w (HTTP %d): the account has used up its download allowance%s", ErrRateLimited, status, quote(message))
 	case code == "GatedRepo":
 		return fmt.Errorf("%w (HTTP %d): the model is gated; accept its terms at %s/%s and set HF_TOKEN",
 			ErrDenied, status, r.origin.Redacted(), r.repo)
 	case status == http.StatusUnauthorized && r.Token == "":
 		// The hub does not tell strangers whether a repository exists.
 		return fmt.Errorf("%w (HTTP 401): check the model's name, or set HF_TOKEN if it is private", ErrDenied)
-	case status == http.StatusUnauthorized:
+	case status == http.StatusUnauthorized && code != "RepoNotFound":
 		return fmt.Errorf("%w (HTTP 401): the token was refused; renew or unset HF_TOKEN, or run \"hf auth login\"", ErrDenied)
-	case status == http.StatusForbidden:
-		return fmt.Errorf("%w (HTTP 403) to %s: check the model's name, and that HF_TOKEN may read it", ErrDenied, name)
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return fmt.Errorf("%w (HTTP %d) to %s: check the model's name, and that HF_TOKEN may read it%s",
+			ErrDenied, status, name, quote(message))
 	case code == "RepoNotFound":
 		return fmt.Errorf("the model was %w (HTTP %d); check its name", ErrNotFound, status)
 	case code == "RevisionNotFound":
@@ -98,23 +102,38 @@ func (r *remote) refusal(response *http.Response, revision, name string) error {
 		}
 		return err
 	case status == http.StatusTooManyRequests:
-		wait, when := askedWait(response.Header), "later"
+		wait, when := askedWait(response), "later"
 		if wait > 0 {
 			when = "in " + wait.String()
 		}
 		return transientError{fmt.Errorf("%w (HTTP 429): try again %s; HF_TOKEN raises the limit", ErrRateLimited, when), wait}
 	case status >= http.StatusInternalServerError || status == http.StatusRequestTimeout:
-		return transientError{fmt.Errorf("%w: HTTP %d for %s; try again later", ErrUnreachable, status, name), askedWait(response.Header)}
+		return transientError{fmt.Errorf("%w: HTTP %d for %s; try again later", ErrUnreachable, status, name), askedWait(response)}
+	case status >= http.StatusBadRequest:
+		return fmt.Errorf("%w (HTTP %d) to %s%s", ErrDenied, status, name, quote(message))
 	}
 	return fmt.Errorf("%w: unexpected HTTP %d for %s", ErrCorrupt, status, name)
 }
 
-// askedWait reads Retry-After, or the hub's own `RateLimit: "api";r=0;t=55`.
-func askedWait(header http.Header) time.Duration {
-	if date, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+// quote passes on the hub's own explanation, if it gave one.
+func quote(message string) string {
+	if message == "" {
+		return ""
+	}
+	return fmt.Sprintf("; the hub says %.300q", message)
+}
+
+// askedWait reads Retry-After, or the hub's own `RateLimit: "api";r=0;t=55`. That
+// is on every answer, and asks for a wait only when no requests remain.
+func askedWait(response *http.Response) time.Duration {
+	asked := response.Header.Get("Retry-After")
+	if date, err := http.ParseTime(asked); err == nil {
 		return max(0, time.Until(date).Round(time.Second))
 	}
-	_, reset, _ := strings.Cut(header.Get("RateLimit"), "t=")
-	seconds, _ := strconv.ParseInt(cmp.Or(header.Get("Retry-After"), reset), 10, 32) // saturates
+	if response.StatusCode == http.StatusTooManyRequests {
+		_, reset, _ := strings.Cut(strings.ReplaceAll(response.Header.Get("RateLimit"), " ", ""), ";r=0;t=")
+		asked = cmp.Or(reset, asked)
+	}
+	seconds, _ := strconv.ParseInt(asked, 10, 32) // saturates
 	return time.Duration(max(0, seconds)) * time.Second
 }

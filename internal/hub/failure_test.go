@@ -3,6 +3,7 @@ package hub
 import (
 	"context"
 	"errors"
+	"maps"
 	"net/http"
 	"os"
 	"runtime"
@@ -149,15 +150,20 @@ func TestEachRefusalHasItsOwnHandling(t *testing.T) {
 		requests      int
 	}{
 		{401, "X-Error-Code", "RepoNotFound", "", ErrDenied, "set HF_TOKEN if it is private", 1},
-		{401, "X-Error-Code", "", testToken, ErrDenied, "the token was refused", 1},
-		{403, "X-Error-Code", "GatedRepo", testToken, ErrDenied, "accept its terms", 1},
+		{401, "X-Error-Code", "", testToken, ErrDenied, "the token was refused", 2},
+		{401, "X-Error-Code", "RepoNotFound", testToken, ErrDenied, "check the model's name", 2},
+		{402, "X-Error-Code", "EgressLimitReached", testToken, ErrRateLimited, "download allowance", 1},
+		{403, "X-Error-Code", "GatedRepo", testToken, ErrDenied, "accept its terms", 2},
+		{403, "X-Error-Message", "Access to this resource is disabled.", "", ErrDenied, "is disabled", 1},
+		{451, "X-Error-Message", "Not here", "", ErrDenied, `says "Not here"`, 1},
 		{404, "X-Error-Code", "RepoNotFound", testToken, ErrNotFound, "check its name", 1},
 		{404, "X-Error-Code", "RevisionNotFound", "", ErrNotFound, `revision "main"`, 1},
 		{404, "X-Error-Code", "EntryNotFound", "", ErrNotFound, configFile, 1},
 		{429, "Retry-After", "0", "", ErrRateLimited, "try again later", maxAttempts},
 		{429, "Retry-After", "3600", "", ErrRateLimited, "in 1h0m0s", 1},
 		{429, "RateLimit", `"api";r=0;t=300`, "", ErrRateLimited, "in 5m0s", 1},
-		{503, "X-Error-Code", "", "", ErrUnreachable, "HTTP 503", maxAttempts},
+		{429, "RateLimit", `"resolvers";r=2999;t=300`, "", ErrRateLimited, "try again later", maxAttempts},
+		{503, "RateLimit", `"resolvers";r=2999;t=300`, "", ErrUnreachable, "HTTP 503", maxAttempts},
 		{302, "Location", "/again", "", ErrCorrupt, "redirects", maxRedirects},
 	} {
 		m := newMockHub(t, nil)
@@ -173,6 +179,52 @@ func TestEachRefusalHasItsOwnHandling(t *testing.T) {
 			t.Errorf("%v took %d requests, want %d", err, got, c.requests)
 		}
 	}
+}
+
+func TestARefusalKeepsWhatHasArrived(t *testing.T) {
+	m := newMockHub(t, plainRepo())
+	writeTree(t, "", files{m.partPath(): "weights"})
+	m.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		if isDownload(r) {
+			w.WriteHeader(http.StatusPaymentRequired)
+		}
+		return isDownload(r)
+	}
+	_, err := m.fetch(t.Context(), testRepo)
+	wantError(t, err, ErrDenied, "HTTP 402")
+	if part, err := os.ReadFile(m.partPath()); string(part) != "weights" {
+		t.Errorf("the part is now %q, %v", part, err)
+	}
+}
+
+func TestADownloadWithNoLockSharesNoPart(t *testing.T) {
+	m := newMockHub(t, plainRepo())
+	writeTree(t, "", files{m.partPath(): "another's"})
+	r, err := newRemote(m.settings, testRepo)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.close()
+	weights := m.files[weightsFile]
+	file := remoteFile{name: weightsFile, revision: testCommit, etag: blobName(weights), size: int64(len(weights))}
+	if err := downloadBlob(t.Context(), r, file, m.cachePath("blobs", file.etag), false); err != nil {
+		t.Fatal(err)
+	}
+	if got := readTree(t, m.cachePath("blobs")); !maps.Equal(got, files{file.etag: weights, file.etag + ".incomplete": "another's"}) {
+		t.Errorf("the cache holds %.20q", got)
+	}
+}
+
+func TestAnExpiredTokenStillGetsAPublicModel(t *testing.T) {
+	m := newMockHub(t, plainRepo())
+	m.intercept = func(w http.ResponseWriter, r *http.Request) bool {
+		signed := r.Header.Get("Authorization") != ""
+		if signed {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		return signed
+	}
+	m.expect(testRepo, m.files)
 }
 
 func TestAPassingRateLimitIsWaitedOut(t *testing.T) {

@@ -89,7 +89,7 @@ func download(ctx context.Context, model modelName, cache cache, settings settin
 	}
 	defer remote.close()
 
-	first, err := remote.describe(ctx, model.revision, model.firstFile())
+	first, err := remote.describeFirst(ctx, model)
 	if err != nil {
 		return "", err
 	}

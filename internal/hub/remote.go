@@ -75,6 +75,19 @@ func (r *remote) describe(ctx context.Context, revision, name string) (file remo
 	return file, err
 }
 
+// describeFirst drops a token that is refused where none is needed. The one that
+// "hf auth login" saves expires, and only huggingface_hub renews it.
+func (r *remote) describeFirst(ctx context.Context, model modelName) (remoteFile, error) {
+	file, err := r.describe(ctx, model.revision, model.firstFile())
+	if errors.Is(err, ErrDenied) && r.Token != "" {
+		r.Token = ""
+		if public, err := r.describe(ctx, model.revision, model.firstFile()); err == nil {
+			return public, nil
+		}
+	}
+	return file, err
+}
+
 func (r *remote) head(ctx context.Context, revision, name string) (remoteFile, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, r.answerTimeout,
 		fmt.Errorf("no answer in %v (HF_HUB_ETAG_TIMEOUT)", r.answerTimeout))

@@ -3,6 +3,7 @@ package hub
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
@@ -33,17 +34,19 @@ func install(ctx context.Context, r *remote, s snapshot, file remoteFile) error 
 		return nil
 	}
 	lock, err := s.lock(ctx, file.blob())
-	if err != nil {
+	locked := err == nil
+	if locked {
+		defer lock.Close()
+	} else if !errors.Is(err, errors.ErrUnsupported) { // as on some clusters' file systems
 		return err
 	}
-	defer lock.Close()
 	if s.has(file.name) {
 		return nil // the lock's last holder fetched it
 	}
 	path := s.blobPath(file.blob())
 	fresh := !isFile(path)
 	if fresh {
-		if err := downloadBlob(ctx, r, file, path); err != nil {
+		if err := downloadBlob(ctx, r, file, path, locked); err != nil {
 			return err
 		}
 	}
@@ -52,11 +55,16 @@ func install(ctx context.Context, r *remote, s snapshot, file remoteFile) error 
 
 // downloadBlob completes path.incomplete, and renames it once it is verified.
 // What a broken-off download leaves is kept for the next; what is corrupt is not.
-func downloadBlob(ctx context.Context, r *remote, file remoteFile, path string) error {
+// Without the blob's lock, the part is this call's alone.
+func downloadBlob(ctx context.Context, r *remote, file remoteFile, path string, locked bool) error {
 	if err := os.MkdirAll(filepath.Dir(path), dirMode); err != nil {
 		return err
 	}
-	part, err := os.OpenFile(path+".incomplete", os.O_RDWR|os.O_CREATE, fileMode)
+	partPath := path + ".incomplete"
+	if !locked {
+		partPath = path + "." + rand.Text() + ".incomplete"
+	}
+	part, err := os.OpenFile(partPath, os.O_RDWR|os.O_CREATE, fileMode)
 	if err != nil {
 		return err
 	}
@@ -65,7 +73,7 @@ func downloadBlob(ctx context.Context, r *remote, file remoteFile, path string) 
 	if err == nil {
 		return os.Rename(part.Name(), path)
 	}
-	if errors.Is(err, ErrCorrupt) || t.done == 0 {
+	if errors.Is(err, ErrCorrupt) || t.done == 0 || !locked {
 		return errors.Join(err, os.Remove(part.Name()))
 	}
 	return err
