@@ -21,7 +21,7 @@ type completion struct {
 	Created int64  `json:"created"`
 	Model   string `json:"model"`
 	Choices []any  `json:"choices"`
-	Usage   *usage `json:"usage,omitempty"`
+	Usage   any    `json:"usage,omitempty"` // a *usage, of which nil is written as null
 }
 
 func (s *Server) answer(c *call, j *job, d dialect) error {
@@ -73,6 +73,9 @@ func writeWhole(c *call, empty completion, choices []piece, d dialect) error {
 
 // stream writes nothing before the first token, so an early failure has its status.
 func (s *Server) stream(c *call, j *job, d dialect, event completion) error {
+	if j.includeUsage {
+		event.Usage = (*usage)(nil) // OpenAI's clients may index it in every event
+	}
 	err := s.generate(c, j, func(p piece, more bool) error {
 		for _, choice := range d.chunks(p) {
 			event.Choices = append(event.Choices[:0], choice)

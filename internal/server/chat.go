@@ -70,9 +70,7 @@ func readTranscript(messages value) string {
 		if !known {
 			role.reject("must be system, developer, user or assistant")
 		}
-		if calls := message.get("tool_calls"); calls.present() && !calls.listStarts(']') {
-			calls.fail(unsupported(calls))
-		}
+		refuseFields(message, "tool_calls", "function_call", "audio")
 		texts := readContent(content.required())
 		if parts += len(texts); parts > maxMessages {
 			messages.reject("has more than %d parts", maxMessages)
@@ -103,18 +101,26 @@ func readContent(content value) (texts []string) {
 type chatChoice struct {
 	Index    int           `json:"index"`
 	Message  *chatMessage  `json:"message,omitempty"`
-	Delta    *chatMessage  `json:"delta,omitempty"`
+	Delta    *chatDelta    `json:"delta,omitempty"`
 	LogProbs *chatLogProbs `json:"logprobs"`
 	Finish   *gpt.Finish   `json:"finish_reason"`
 }
 
+// The specification requires the refusals, which are always null.
 type chatMessage struct {
+	Role    string  `json:"role"`
+	Content *string `json:"content"`
+	Refusal *string `json:"refusal"`
+}
+
+type chatDelta struct {
 	Role    string  `json:"role,omitempty"`
 	Content *string `json:"content,omitempty"`
 }
 
 type chatLogProbs struct {
 	Content []chatToken `json:"content"`
+	Refusal []chatToken `json:"refusal"`
 }
 
 type chatToken struct {
@@ -141,18 +147,19 @@ func (w chatWriter) content(p piece) *string {
 }
 
 func (w chatWriter) whole(p piece) any {
-	return chatChoice{Index: p.choice, Message: &chatMessage{"assistant", w.content(p)}, LogProbs: w.scores(p), Finish: &p.finish}
+	message := &chatMessage{Role: "assistant", Content: w.content(p)}
+	return chatChoice{Index: p.choice, Message: message, LogProbs: w.scores(p), Finish: &p.finish}
 }
 
 // chunks gives the role and the finish events of their own, as OpenAI does. Its
 // Go client tells from the last that the content is complete.
 func (w chatWriter) chunks(p piece) (choices []any) {
 	if p.first {
-		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{"assistant", new("")}})
+		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{"assistant", new("")}})
 	}
-	choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{Content: w.content(p)}, LogProbs: w.scores(p)})
+	choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{Content: w.content(p)}, LogProbs: w.scores(p)})
 	if p.finish != "" {
-		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatMessage{}, Finish: orNull(p.finish)})
+		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{}, Finish: orNull(p.finish)})
 	}
 	return choices
 }

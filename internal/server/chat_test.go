@@ -78,6 +78,18 @@ func TestAChatIsAPlainTranscript(t *testing.T) {
 	}
 }
 
+func TestAChatHasTheNullsThatTheSpecificationRequires(t *testing.T) {
+	const request = `{"messages": [{"role": "user", "content": "a"}], "max_tokens": 1, "logprobs": true`
+	f := start(t, openFable(t), Options{})
+	if body := f.call("/v1/chat/completions", request+"}").body; strings.Count(body, `"refusal":null`) != 2 {
+		t.Errorf("got %s, want a refusal in the message and in its logprobs", body)
+	}
+	body := f.call("/v1/chat/completions", request+`, "stream": true, "stream_options": {"include_usage": true}}`).body
+	if events := strings.Count(body, "data: {"); events < 2 || strings.Count(body, `"usage":null`) != events-1 {
+		t.Errorf("got %s, want a null usage in all events but the last", body)
+	}
+}
+
 func TestAChatEndsWithItsTurn(t *testing.T) {
 	m, err := gpt.Open(t.Context(), testenv.Model(t, "distilbert/distilgpt2"), &gpt.Options{Device: "cpu"})
 	check(t, err)

@@ -120,18 +120,13 @@ func readStops(v value) (stops []string) {
 }
 
 // refuseUnsupported names a field of OpenAI's or vLLM's that would change the
-// answer. Clients often send such fields with a value that asks for nothing.
+// answer.
 func refuseUnsupported(o *object) {
-	for _, field := range []string{
-		"suffix", "tools", "functions", "audio", "web_search_options",
+	refuseFields(o,
+		"suffix", "tools", "functions", "audio", "web_search_options", "moderation",
 		"guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs", "grammar",
 		"min_tokens", "stop_token_ids", "allowed_token_ids", "bad_words", "use_beam_search", "truncate_prompt_tokens",
-	} {
-		v := o.get(field)
-		if !v.listStarts(']') && !slices.Contains([]string{"", `""`, "0", "false"}, string(v.raw)) {
-			v.fail(unsupported(v))
-		}
-	}
+		"include_stop_str_in_output", "continue_final_message", "chat_template")
 	for _, field := range []string{"tool_choice", "function_call"} {
 		if v := o.get(field); !slices.Contains([]string{"", `"none"`, `"auto"`}, string(v.raw)) {
 			v.fail(unsupported(v))
@@ -144,6 +139,16 @@ func refuseUnsupported(o *object) {
 	for _, entry := range modalities.list(maxFields) {
 		if entry.text() != "text" {
 			modalities.fail(unsupported(modalities))
+		}
+	}
+}
+
+// refuseFields lets pass a value that asks for nothing, as clients often send.
+func refuseFields(o *object, fields ...string) {
+	for _, field := range fields {
+		v := o.get(field)
+		if !v.listStarts(']') && !slices.Contains([]string{"", `""`, "0", "false"}, string(v.raw)) {
+			v.fail(unsupported(v))
 		}
 	}
 }
