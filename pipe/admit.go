@@ -145,7 +145,7 @@ func (p *Pipe) end(t *task, reason error) {
 		t.unwatch()
 	}
 	t.stream.end(reason)
-	p.reportJob(t, reason)
+	p.recordJob(t, reason)
 }
 
 func (p *Pipe) releaseShared(t *task) {

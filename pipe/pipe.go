@@ -17,6 +17,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/kv"
+	"github.com/gptpipe/gptpipe/internal/recorder"
 )
 
 // A Pipe runs jobs on a model. Its methods are safe for concurrent use.
@@ -46,7 +47,7 @@ type Pipe struct {
 	slots     []int       // free ones, as a stack
 	pool      *kv.Pool
 	fences    []*fence
-	observers []observer
+	recorders []*recorder.Recorder // of the running profiles
 	totals    Stats
 	err       error // why no job is accepted
 }

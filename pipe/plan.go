@@ -52,7 +52,7 @@ func (p *Pipe) plan() *flight {
 		p.spare = append(p.spare, new(flight))
 	}
 	f := p.spare[len(p.spare)-1]
-	f.cycle.Profile = len(p.observers) > 0
+	f.cycle.Profile = len(p.recorders) > 0
 	f.stamp(&f.Planned)
 
 	decoding, promptRows := 0, 0

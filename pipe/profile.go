@@ -9,7 +9,6 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/recorder"
 	"github.com/gptpipe/gptpipe/internal/telemetry"
 	"github.com/gptpipe/gptpipe/profile"
@@ -60,17 +59,17 @@ func (p *Pipe) StartProfile(ctx context.Context, options *ProfileOptions) (*Prof
 	}
 
 	sensors := openSensors(selection, p.info.Stages, thisMachine().openCL, telemetry.OpenGPU)
-	r := recording{recorder.New(p.recorderConfig(o))}
-	if err := p.observe(r); err != nil {
+	r := recorder.New(p.recorderConfig(o))
+	if err := p.attach(r); err != nil {
 		sensors.close()
 		return nil, err
 	}
-	stopSensors := sensors.start(r.Recorder)
+	stopSensors := sensors.start(r)
 
 	stopped := make(chan struct{})
 	profiler := &Profiler{stop: sync.OnceValue(func() *profile.Profile {
 		close(stopped)
-		p.unobserve(r)
+		p.detach(r)
 		end := time.Now()
 		notes := stopSensors()
 		result := r.Finish(end)
@@ -103,27 +102,6 @@ func (p *Pipe) recorderConfig(o ProfileOptions) recorder.Config {
 		config.Stages = append(config.Stages, profile.Stage{Device: s.Device, Name: s.Name, Method: s.Method})
 	}
 	return config
-}
-
-// A recording is a recorder as an observer.
-type recording struct{ *recorder.Recorder }
-
-func (r recording) cycleRetired(c *cycleRecord, device *backend.Cycle) {
-	r.AddCycle(profile.Cycle{
-		Number: c.Number, DecodeRows: c.DecodeRows, PromptRows: c.PromptRows, InFlight: c.InFlight,
-		PagesUsed: c.PagesUsed, PagesCached: c.PagesCached,
-		Planned: r.Since(c.Planned), Submitted: r.Since(c.Submitted),
-		Awaited: r.Since(c.Awaited), Returned: r.Since(c.Returned), Retired: r.Since(c.Retired),
-	}, device)
-}
-
-func (r recording) jobEnded(j jobRecord) {
-	r.AddRequest(profile.Request{
-		ID: j.ID, Queued: r.Since(j.Queued), Ended: r.Since(j.Ended),
-		Started: r.Since(cmp.Or(j.Started, j.Ended)), FirstOutput: r.Since(cmp.Or(j.FirstOutput, j.Ended)),
-		PromptTokens: j.PromptTokens, ReusedTokens: j.ReusedTokens,
-		ScoredTokens: j.ScoredTokens, GeneratedTokens: j.GeneratedTokens, Err: j.Err,
-	})
 }
 
 // logCoils writes a line for each coil of each kept cycle. It runs once the

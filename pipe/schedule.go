@@ -88,7 +88,7 @@ func (p *Pipe) retireOldest() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.retire(f)
-	p.reportCycle(f)
+	p.recordCycle(f)
 	f.reset()
 	p.spare = append(p.spare, f)
 	return nil
