@@ -2,6 +2,7 @@ package desc
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,7 +12,18 @@ import (
 )
 
 // ReadBandwidth times a kernel that reads a buffer far larger than the caches.
+//
+// Its failure does not count as a lost device: the likeliest cause is that others
+// have left no room for the buffer, and a real loss shows in the next cycle.
 func (b *Backend) ReadBandwidth() (float64, error) {
+	rate, err := b.readBandwidth()
+	if err != nil {
+		return 0, fmt.Errorf("measuring the bandwidth of %s (%s): %w", b.device.ID, b.device.Name, err)
+	}
+	return rate, nil
+}
+
+func (b *Backend) readBandwidth() (float64, error) {
 	const groupBytes, lineBytes, runs = 64 << 10, 64, 5
 	size := int64(2 << 30)
 	if b.path == tuning.Serial {
@@ -20,7 +32,7 @@ func (b *Backend) ReadBandwidth() (float64, error) {
 	size = layout.RoundUp(min(size, b.device.MemoryBytes/16), groupBytes)
 	memory, err := b.context.CreateBuffer(cl.MemReadWrite, size)
 	if err != nil {
-		return 0, b.lost(err)
+		return 0, err
 	}
 	defer memory.Release()
 
@@ -39,7 +51,7 @@ func (b *Backend) ReadBandwidth() (float64, error) {
 		took, err = append(took, times.End-times.Start), cmp.Or(err, timesErr)
 	}
 	if err != nil {
-		return 0, b.lost(err)
+		return 0, err
 	}
 	slices.Sort(took)
 	return float64(size) / max(took[runs/2], time.Microsecond).Seconds(), nil
