@@ -2,12 +2,11 @@ package gpt
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
 
 	"go.uber.org/zap"
 
 	"github.com/gptpipe/gptpipe/internal/hub"
+	"github.com/gptpipe/gptpipe/internal/tuning"
 	"github.com/gptpipe/gptpipe/pipe"
 )
 
@@ -111,9 +110,8 @@ func (o *Options) pipeConfig() pipe.Config {
 		CacheDir:      o.CacheDir,
 		Logger:        o.Logger,
 	}
-	// A user with no home folder goes without a cache.
-	if dir, err := os.UserCacheDir(); err == nil && config.CacheDir == "" {
-		config.CacheDir = filepath.Join(dir, "gptpipe")
+	if config.CacheDir == "" {
+		config.CacheDir, _ = tuning.DefaultCacheDir() // a user with no home folder goes without a cache
 	}
 	return config
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -88,11 +87,11 @@ func (a *app) tune(ctx context.Context, o tune.Options) error {
 		return usagef("tune runs the whole model on each device; to tune for stages, use --launch coils")
 	}
 	if o.CacheDir = a.options.CacheDir; o.CacheDir == "" {
-		dir, err := os.UserCacheDir()
+		dir, err := tuning.DefaultCacheDir()
 		if err != nil {
 			return fmt.Errorf("there is nowhere to save the result (%w); give --cache-dir", err)
 		}
-		o.CacheDir = filepath.Join(dir, "gptpipe")
+		o.CacheDir = dir
 	}
 	program, err := os.Executable()
 	if err != nil {

@@ -3,6 +3,7 @@ package tuning
 import (
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"path/filepath"
 )
 
@@ -27,6 +28,16 @@ type Block struct {
 	Width int `yaml:"width"`
 	Heads int `yaml:"heads"`
 	Inner int `yaml:"inner"`
+}
+
+// DefaultCacheDir returns the folder of saved results and compiled kernels for a
+// user who names none.
+func DefaultCacheDir() (string, error) {
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(dir, "gptpipe"), nil
 }
 
 // Stem returns the path, without an extension, of what a cache keeps for the key.
