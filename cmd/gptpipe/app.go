@@ -81,7 +81,10 @@ func (a *app) open(ctx context.Context) (*gpt.Model, error) {
 
 // logger returns a log on standard error, at the level of --log-level.
 func (a *app) logger() *zap.Logger {
-	encoder := zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig())
+	return a.loggerWith(zapcore.NewConsoleEncoder(zap.NewDevelopmentEncoderConfig()))
+}
+
+func (a *app) loggerWith(encoder zapcore.Encoder) *zap.Logger {
 	return zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.stderr)), a.logLevel))
 }
 

@@ -73,8 +73,7 @@ func (a *app) serve(ctx context.Context, address string, options server.Options)
 	}
 	log := a.logger()
 	if a.json {
-		encoder := zapcore.NewJSONEncoder(zap.NewProductionEncoderConfig())
-		log = zap.New(zapcore.NewCore(encoder, zapcore.Lock(zapcore.AddSync(a.stderr)), a.logLevel))
+		log = a.loggerWith(zapcore.NewJSONEncoder(zap.NewProductionEncoderConfig()))
 	}
 	options.Logger, a.options.Logger = log, log
 	log.Info("listening", zap.String("url", "http://"+listener.Addr().String()))

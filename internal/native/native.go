@@ -153,9 +153,6 @@ func Name() string {
 // Info implements [backend.Backend].
 func (b *Backend) Info() backend.Info { return b.info }
 
-// Threads returns the number of threads that compute.
-func (b *Backend) Threads() int { return b.pool.size() }
-
 // Submit implements [backend.Backend]. Cycles are waited for in the order of
 // Submit and run then, so there is nothing to queue.
 func (b *Backend) Submit(*backend.Cycle) error { return b.usable() }

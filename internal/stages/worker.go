@@ -14,9 +14,8 @@ type worker struct {
 	next  *worker // nil for the last
 	depth int     // most micro-batches on the device at once
 
-	// turn, where stages share a device, is held from Submit to Wait. Two fused
-	// launches on one GPU could each wait for work-groups that the other keeps
-	// from starting, and two pools of threads would fight over the cores.
+	// turn, where stages share a device, is held from Submit to Wait, so that
+	// they do not fight over its cores.
 	turn chan struct{}
 }
 
