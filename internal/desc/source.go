@@ -11,7 +11,7 @@ import (
 	"github.com/gptpipe/gptpipe/kernels"
 )
 
-// constants are the macros that a program is built with: integers, booleans or float32.
+// constants are the macros that a program is built with: integers, bools or float32.
 type constants map[string]any
 
 // options returns the compiler's options, in an order that the cache can rely on.
