@@ -140,7 +140,11 @@ func (f *fixture) expectRefusal(c badRequest) {
 func TestBadRequestsGetA400ThatNamesTheField(t *testing.T) {
 	m := openFable(t)
 	f := start(t, m, Options{})
-	for _, c := range append(badRequests(), hugeRequests()...) {
+	requests := badRequests()
+	if !testing.Short() { // megabytes of JSON are slow under the race detector
+		requests = append(requests, hugeRequests()...)
+	}
+	for _, c := range requests {
 		f.expectRefusal(c)
 	}
 	if stats := m.Stats(); stats.PromptTokens > 0 {
