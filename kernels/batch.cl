@@ -186,7 +186,9 @@ KERNEL void batch_cycle(global Plan *plan, global const uchar *master, global Ca
              &shared.scratch);
   product(&head, LOGIT, &grid, &shared);
 
-  next_phase(&grid);
+  reach_barrier(&grid);
+  if (!pass_last_barrier(&grid, &shared.scratch))
+    return;
   for (int pick = UNIT; pick < picks; pick += GROUPS) {
     global const float *row = logits + (size_t)pick * LOGITS;
     select_pick(plan, pick, row, survey(row, &shared.phase.ranking), (Slots){history, biases, adjusted},

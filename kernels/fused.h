@@ -22,22 +22,22 @@ INLINE Product tensors_of(global const uchar *master, int block, int phase) {
   switch (phase) {
   case QKV:
     return (Product){.weights = coil + AT_QKV,
-                     vector_at(coil, AT_QKV_BIAS),
+                     .bias = vector_at(coil, AT_QKV_BIAS),
                      .gain = vector_at(coil, AT_QKV_GAIN),
-                     vector_at(coil, AT_QKV_SHIFT)};
+                     .shift = vector_at(coil, AT_QKV_SHIFT)};
   case PROJECTION:
-    return (Product){.weights = coil + AT_PROJECTION, vector_at(coil, AT_PROJECTION_BIAS)};
+    return (Product){.weights = coil + AT_PROJECTION, .bias = vector_at(coil, AT_PROJECTION_BIAS)};
   case UP:
     return (Product){.weights = coil + AT_UP,
-                     vector_at(coil, AT_UP_BIAS),
+                     .bias = vector_at(coil, AT_UP_BIAS),
                      .gain = vector_at(coil, AT_UP_GAIN),
-                     vector_at(coil, AT_UP_SHIFT)};
+                     .shift = vector_at(coil, AT_UP_SHIFT)};
   case DOWN:
-    return (Product){.weights = coil + AT_DOWN, vector_at(coil, AT_DOWN_BIAS)};
+    return (Product){.weights = coil + AT_DOWN, .bias = vector_at(coil, AT_DOWN_BIAS)};
   default:
     return (Product){.weights = master + AT_HEAD,
                      .gain = vector_at(master, AT_HEAD_GAIN),
-                     vector_at(master, AT_HEAD_SHIFT)};
+                     .shift = vector_at(master, AT_HEAD_SHIFT)};
   }
 }
 
@@ -89,10 +89,19 @@ INLINE void reach_barrier(Grid *grid) {
     arrive(&grid->plan->arrivals);
 }
 
-INLINE void pass_barrier(const Grid *grid) {
-  if (ITEM == 0) {
-    for (int looks = 1; arrivals(&grid->plan->arrivals) < grid->expected && !gives_up(grid, looks);)
-      looks++;
-  }
+// It tells item 0 whether it gave up.
+INLINE bool pass_barrier(const Grid *grid) {
+  bool gave_up = false;
+  for (int looks = 1; ITEM == 0 && !gave_up && arrivals(&grid->plan->arrivals) < grid->expected; looks++)
+    gave_up = gives_up(grid, looks);
   meet_globally();
+  return gave_up;
+}
+
+// Passes the barrier before select, and tells all items whether every group has
+// reached it. If not, the logits may still change, which select must not see.
+INLINE bool pass_last_barrier(Grid *grid, local Scratch *scratch) {
+  const bool gave_up = group_max(pass_barrier(grid), scratch);
+  stamp(grid);
+  return !gave_up;
 }

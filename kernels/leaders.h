@@ -141,7 +141,7 @@ INLINE Leaders find_leaders(global const float *logits, int k, local Ranking *ra
   floor = group_max(floor, scratch);
 
   // With no shortlist, the floor is found bit by bit, a pass over the row for each.
-  for (int bit = 63, kept = listed ? k : LOGITS; kept != k; bit--) {
+  for (int bit = 63, kept = listed ? k : LOGITS; bit >= 0 && kept != k; bit--) {
     const ulong trial = floor | 1UL << bit;
     int count = 0;
     for (int id = ITEM; id < LOGITS; id += GROUP)

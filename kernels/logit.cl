@@ -5,7 +5,7 @@
 KERNEL void logit(int first, int count, global const Operand *normed, global const uchar *head,
                   global float *logits) {
   local Shared shared;
-  const Product p = {0, count, normed + first * STREAM, head, .sums = logits};
+  const Product p = {.rows = count, .inputs = normed + first * STREAM, .weights = head, .sums = logits};
   product(&p, LOGIT, &shared);
 }
 
@@ -24,10 +24,9 @@ KERNEL void score_segments(int first, int count, global const Plan *restrict pla
                            global const Operand *normed, global const uchar *head,
                            global float *restrict target_logits, global Summary *restrict summaries) {
   local Shared shared;
-  const Product p = {plan,
-                     count,
-                     normed + first * STREAM,
-                     head,
+  const Product p = {.rows = count,
+                     .inputs = normed + first * STREAM,
+                     .weights = head,
                      .sums = target_logits,
                      .picks = plan_picks(plan) + first,
                      .summaries = summaries};

@@ -100,10 +100,12 @@ INLINE ulong draw(Leaders leaders, ulong best, global const Pick *pick, local Sc
   const float coldness = 1 / pick->temperature, top_p = pick->top_p * (1 - TOP_P_SLACK);
   const float limit = top_p > 0 ? top_p * mass_of(&leaders, best, coldness, scratch) : 0;
   ulong winner;
+  bool rose; // always, unless the logits are not finite
   do {
     winner = gumbel_winner(&leaders, best, coldness, pick, scratch);
+    rose = winner >= leaders.floor;
     leaders.floor = winner + 1;
-  } while (top_p > 0 && winner != best && mass_of(&leaders, best, coldness, scratch) >= limit);
+  } while (top_p > 0 && rose && winner != best && mass_of(&leaders, best, coldness, scratch) >= limit);
   return winner;
 }
 

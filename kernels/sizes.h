@@ -36,7 +36,7 @@
 
 #define CEIL(a, b) (((a) + (b)-1) / (b))
 
-#define ITEM ((int)get_local_id(0)) // the mask tells the compiler that it is small
+#define ITEM ((int)get_local_id(0))
 #define LANE (ITEM & 31)
 #define WARP (ITEM >> 5) // 32 consecutive items, whatever the device runs in step
 #define WARPS (GROUP / 32)

@@ -78,8 +78,8 @@ KERNEL void solo_cycle(global Plan *plan, global const uchar *master, global Cac
     return;
 
   const bool ranked = ranks(plan_picks(plan));
-  pass_barrier(&grid);
-  stamp(&grid);
+  if (!pass_last_barrier(&grid, &shared.scratch))
+    return;
   select_pick(plan, 0, logits, ranked ? survey(logits, &shared.phase.ranking) : gather_surveys(mail),
               (Slots){history, biases, adjusted}, report, &shared.phase.ranking, &shared.scratch);
   stamp(&grid);
