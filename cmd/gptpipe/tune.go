@@ -54,7 +54,8 @@ Ctrl-C keeps all results so far, and --resume goes on from them.`,
 	flags.Var(between(&o.Mutation, 0, 1), "mutation", "the chance that a gene mutates")
 	flags.Var(between(&o.MutationDecay, 0, 1), "mutation-decay", "multiplies that chance at each generation")
 	flags.Uint64Var(&o.Seed, "seed", o.Seed, "a `number` that fixes the search's draws")
-	flags.StringToIntVar((*map[string]int)(&o.From), "from", nil, "`settings` to start from, as name=value,... (default: the defaults)")
+	flags.StringToIntVar((*map[string]int)(&o.From), "from", nil, "`settings` to start from, as name=value,... (default: the defaults, and the tuning in force)")
+	flags.Lookup("from").DefValue = "" // or the help would add "(default [])"
 	flags.DurationVar(&o.Timeout, "timeout", 2*time.Minute, "time for a candidate to build, and again to run")
 	flags.StringVar(&o.Out, "out", "", "`folder` for the generations and plots (default: a new one in the cache)")
 	flags.BoolVar(&o.Resume, "resume", false, "go on with the search in --out, or with the latest in the cache")
