@@ -1,6 +1,6 @@
 package backend
 
-// LastPick, as the only token of a [Run], stands for the token that an earlier
+// LastPick stands, as the only token of a [Run], for the token that an earlier
 // cycle sampled for the run's slot at the run's position. It lets that cycle
 // and this one be in flight together.
 const LastPick = -1
@@ -77,8 +77,7 @@ type Pick struct {
 	Want Want
 	Row  int
 	// Slot, for WantSample, is the slot that samples and keeps the token, at
-	// the position after the row's. It differs from the run's slot where
-	// several samples fork from one prompt.
+	// the position after the row's. It need not be the run's slot.
 	Slot   int
 	Target int32 // for WantScore
 	Top    int   // how many of the likeliest tokens to report; not for WantHidden
