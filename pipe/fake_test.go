@@ -258,6 +258,7 @@ func (f *fake) compute(c *backend.Cycle) {
 		*f.page(cp.To) = *f.page(cp.From)
 	}
 	var rows [][]int32 // the tokens that each row sees
+	var slots []int
 	for _, r := range c.Runs {
 		var seen []int32
 		for position := range r.Position + len(r.Tokens) {
@@ -268,7 +269,7 @@ func (f *fake) compute(c *backend.Cycle) {
 				}
 			}
 			if seen = append(seen, *cell); position >= r.Position {
-				rows = append(rows, seen)
+				rows, slots = append(rows, seen), append(slots, r.Slot)
 			}
 		}
 	}
@@ -277,8 +278,8 @@ func (f *fake) compute(c *backend.Cycle) {
 		r := backend.Result{Token: pick.Target, Rank: 1, Top: make([]backend.Candidate, pick.Top)}
 		switch pick.Want {
 		case backend.WantSample:
-			r.Token = toySample(seen, f.seeds[pick.Slot])
-			f.picked[[2]int{pick.Slot, len(seen)}] = r.Token
+			r.Token = toySample(seen, f.seeds[slots[pick.Row]])
+			f.picked[[2]int{slots[pick.Row], len(seen)}] = r.Token
 		case backend.WantHidden:
 			r.Hidden = toyHidden(seen)
 		}

@@ -214,7 +214,7 @@ func (f *flight) addSample(s *sequence, position, row int) {
 	if position == len(t.Prompt)-1 {
 		c.Starts = append(c.Starts, backend.Start{Slot: s.slot, Sampler: &s.sampler, Prompt: t.Prompt})
 	}
-	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row, Slot: s.slot, Top: t.Top})
+	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row, Top: t.Top})
 	f.tops += t.Top
 }
 

@@ -72,13 +72,11 @@ const (
 	WantHidden             // the state after the last norm
 )
 
-// A Pick asks for an answer from one row. A row may have several.
+// A Pick asks for an answer from one row. A row may have several, but only one
+// sample, which its run's slot keeps at the position after the row's.
 type Pick struct {
-	Want Want
-	Row  int
-	// Slot, for WantSample, is the slot that samples and keeps the token, at
-	// the position after the row's. It need not be the run's slot.
-	Slot   int
+	Want   Want
+	Row    int
 	Target int32 // for WantScore
 	Top    int   // how many of the likeliest tokens to report; not for WantHidden
 }

@@ -78,7 +78,7 @@ func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Res
 				c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: sampler, Prompt: tokens})
 			}
 			c.Runs = append(c.Runs, backend.Run{Slot: slot, Position: step, Tokens: tokens, Pages: pages[slot*perStream:]})
-			c.Picks = append(c.Picks, backend.Pick{Row: slot, Slot: slot})
+			c.Picks = append(c.Picks, backend.Pick{Row: slot})
 		}
 		if err := b.Submit(c); err != nil {
 			t.Error(err)

@@ -164,14 +164,15 @@ func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow,
 		pick := &picks[next[kindOfPick(p)]]
 		next[kindOfPick(p)]++
 
+		row := &rows[p.Row]
 		*pick = planPick{}
 		if p.Want == backend.WantSample {
-			s := &b.samplers[p.Slot]
-			key := backend.DrawKey(s.seed, int(rows[p.Row].position)+1)
+			s := &b.samplers[row.slot]
+			key := backend.DrawKey(s.seed, int(row.position)+1)
 			*pick = s.settings
 			pick.keyLow, pick.keyHigh = uint32(key), uint32(key>>32)
 		}
-		pick.want, pick.row, pick.slot, pick.target = int32(p.Want), int32(p.Row), int32(p.Slot), p.Target
+		pick.want, pick.row, pick.slot, pick.target = int32(p.Want), int32(p.Row), row.slot, p.Target
 		pick.top, pick.output = int32(p.Top), int32(o.reportWords)
 		o.reportWords += b.outputWords(p)
 	}

@@ -37,7 +37,7 @@ func BenchmarkCycle(b *testing.B) {
 						}
 						c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: &work.sampler})
 						c.Runs = append(c.Runs, runOf(gpt2, slot, work.position, work.rows))
-						c.Picks = append(c.Picks, backend.Pick{Row: c.Rows() - 1, Slot: slot})
+						c.Picks = append(c.Picks, backend.Pick{Row: c.Rows() - 1})
 					}
 					for row := 0; work.score && row < work.rows-1; row++ {
 						c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row})

@@ -95,7 +95,7 @@ func TestADecodeStepDoesNotAllocate(t *testing.T) {
 			c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: &sampler, Prompt: []int32{0}})
 			c.Runs = append(c.Runs, runOf(small, slot, 0, 1))
 			c.Runs[slot].Pages = runOf(small, slot, 0, small.Context).Pages
-			c.Picks = append(c.Picks, backend.Pick{Row: slot, Slot: slot})
+			c.Picks = append(c.Picks, backend.Pick{Row: slot})
 		}
 		runCycle(t, b, c)
 		c.Starts = nil

@@ -55,7 +55,8 @@ func (b *Backend) answer(c *backend.Cycle) {
 		b.pool.run(s, len(s.picks))
 		for _, at := range s.picks {
 			if pick := &c.Picks[at.pick]; pick.Want == backend.WantSample {
-				b.slots[pick.Slot].keep(b.positionAfter(pick), c.Results[at.pick].Token)
+				slot, position := b.destination(pick)
+				slot.keep(position, c.Results[at.pick].Token)
 			}
 		}
 		b.record(backend.Select, 0, start)
@@ -83,8 +84,10 @@ func (b *Backend) logitOffset(w *worker, row int32) (offset float32) {
 	return offset
 }
 
-func (b *Backend) positionAfter(pick *backend.Pick) int {
-	return int(b.plan.places[pick.Row].position) + 1
+// destination returns where a pick's sampled token will stand.
+func (b *Backend) destination(pick *backend.Pick) (s *slot, position int) {
+	at := b.plan.places[pick.Row]
+	return &b.slots[b.cycle.Runs[at.run].Slot], int(at.position) + 1
 }
 
 func (s *selection) do(worker, task int) {
@@ -106,11 +109,12 @@ func (s *selection) do(worker, task int) {
 	logProb := func(logit float32) float32 { return float32(float64(logit) - float64(highest) - logTotal) }
 
 	if pick.Want == backend.WantSample {
-		slot, offset := &b.slots[pick.Slot], float32(0)
+		slot, position := b.destination(pick)
+		var offset float32
 		if slot.sampler.Repetition != 0 {
 			offset = b.logitOffset(b.workers[worker], s.sources[at.logits])
 		}
-		result.Token = chooser.choose(k, slot, logits[:b.sampled], offset, b.positionAfter(pick))
+		result.Token = chooser.choose(k, slot, logits[:b.sampled], offset, position)
 	} else {
 		result.Rank = int32(rank(k, logits, int(pick.Target)))
 		result.Entropy = float32(logTotal - k.Moment(logits, highest)/total)

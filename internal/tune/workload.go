@@ -148,7 +148,7 @@ func (t *step) add(s *script, scene scene, stream, position int) {
 	text := scene.text(stream)
 	t.cycle.Runs = append(t.cycle.Runs, s.run(stream, text, position, scene.rows))
 	for row := range scene.rows {
-		pick := backend.Pick{Want: backend.WantSample, Row: stream*scene.rows + row, Slot: stream}
+		pick := backend.Pick{Want: backend.WantSample, Row: stream*scene.rows + row}
 		if scene.scores {
 			pick.Want, pick.Target = backend.WantScore, s.texts[text][position+row+1]
 		} else if row < scene.rows-1 {

@@ -98,33 +98,34 @@ func endOfContext(r *rig) {
 	r.run(c)
 }
 
-// forks samples several times from one row, and lets each sample go on in its
-// own copy of the last page.
+// forks takes several samples of one prompt, as the scheduler does. The prompt's
+// last token is inside a page, ends one, and starts one.
 func forks(r *rig) {
-	for _, length := range []int{21, 16} {
+	sampler := func(i int) backend.Sampler {
+		return backend.Sampler{Temperature: 1.5, Seed: uint64(10 + i), Frequency: 0.7}
+	}
+	for _, length := range []int{21, 16, 17} {
 		parent, c := r.sequence(), new(backend.Cycle)
-		r.start(c, parent, length, backend.Sampler{Temperature: 1.5, Seed: 10, Frequency: 0.7})
-		all := []*sequence{parent}
-		for i := range 3 {
-			all = append(all, r.alsoSample(c, backend.Sampler{Temperature: 1.5, Seed: uint64(11 + i), Frequency: 0.7}))
-		}
+		r.start(c, parent, length, sampler(0))
 		r.submit(c)
 
-		c = new(backend.Cycle)
-		for _, child := range all[1:] {
-			r.fork(c, parent, child, length)
+		c = r.decode(new(backend.Cycle), onDevice, parent)
+		all := []*sequence{parent}
+		for i := 1; i <= 3; i++ {
+			all = append(all, r.alsoSample(c, parent, length, sampler(i)))
 		}
-		r.submit(r.decode(c, onDevice, all...))
+		r.submit(c)
 		r.generate(3, 3, all...)
 	}
 }
 
-// alsoSample gives c's last started prompt one more sample, in a new slot.
-func (r *rig) alsoSample(c *backend.Cycle, sampler backend.Sampler) *sequence {
-	s := r.sequence()
-	c.Starts = append(c.Starts, backend.Start{Slot: s.slot, Sampler: &sampler, Prompt: c.Starts[len(c.Starts)-1].Prompt})
-	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: c.Rows() - 1, Slot: s.slot})
-	return s
+// alsoSample starts one more sample of a parent's prompt. It shares all but the
+// last position, which it computes again.
+func (r *rig) alsoSample(c *backend.Cycle, parent *sequence, length int, sampler backend.Sampler) *sequence {
+	child := r.fork(c, parent, r.sequence(), length-1)
+	child.text[length-1] = parent.text[length-1]
+	r.start(c, child, 1, sampler)
+	return child
 }
 
 // mixedCycles is a busy server: decoding rows share cycles with chunks of
@@ -172,13 +173,10 @@ func tinyCases() []testCase {
 			samplers := everySampler(r)
 			parent, c := r.sequence(), new(backend.Cycle)
 			r.start(c, parent, 2, samplers[len(samplers)-1].Sampler)
-			children := []*sequence{
-				r.alsoSample(c, backend.Sampler{Temperature: 1, Seed: 1}),
-				r.alsoSample(c, backend.Sampler{Temperature: 1, TopP: 0.8, Seed: 2}),
-			}
 			r.submit(c)
-			c = new(backend.Cycle)
-			r.decode(c, onDevice, parent, r.fork(c, parent, children[0], 2), r.fork(c, parent, children[1], 2))
+			c = r.decode(new(backend.Cycle), onDevice, parent)
+			r.alsoSample(c, parent, 2, backend.Sampler{Temperature: 1, Seed: 1})
+			r.alsoSample(c, parent, 2, backend.Sampler{Temperature: 1, TopP: 0.8, Seed: 2})
 			c.Picks[1].Top = 3
 			r.submit(c)
 		}},

@@ -3,6 +3,7 @@ package conformance
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -118,6 +119,10 @@ func (o *oracle) judge(c *backend.Cycle) {
 		}
 	}
 	o.sheet.predict(predicted)
+	var slots []*slot // of each row
+	for _, run := range c.Runs {
+		slots = append(slots, slices.Repeat([]*slot{o.slots[run.Slot]}, len(run.Tokens))...)
+	}
 	// A pick may mean sorting the vocabulary, so they are judged side by side.
 	var wg sync.WaitGroup
 	errs := make([]error, len(c.Picks))
@@ -126,7 +131,7 @@ func (o *oracle) judge(c *backend.Cycle) {
 		wg.Go(func() {
 			own := *o
 			own.errors = spread{}
-			errs[i] = own.judgePick(pick, &c.Results[i], rows[pick.Row])
+			errs[i] = own.judgePick(pick, &c.Results[i], rows[pick.Row], slots[pick.Row])
 			spreads[i] = own.errors
 		})
 	}

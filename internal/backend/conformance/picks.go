@@ -9,7 +9,7 @@ import (
 	"github.com/gptpipe/gptpipe/internal/reference"
 )
 
-func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *reference.State) error {
+func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *reference.State, slot *slot) error {
 	if pick.Want == backend.WantHidden {
 		return o.judgeVector(got.Hidden, row.Hidden)
 	}
@@ -23,7 +23,7 @@ func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *referenc
 	want := o.sheet.predictions[row]
 	if pick.Want == backend.WantSample {
 		// Later cycles may use the token, whatever else is wrong.
-		defer func() { o.slots[pick.Slot].picked[row.Position+1] = got.Token }()
+		defer func() { slot.picked[row.Position+1] = got.Token }()
 	}
 	if math.IsNaN(want.total) {
 		if got.Finite() {
@@ -40,7 +40,7 @@ func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *referenc
 	if pick.Want == backend.WantScore {
 		return o.judgeScore(got, pick.Target, want)
 	}
-	return o.slots[pick.Slot].judgeDraw(got.Token, want.logits[:ids], row.Position+1, o.margin())
+	return slot.judgeDraw(got.Token, want.logits[:ids], row.Position+1, o.margin())
 }
 
 // margin is how far a log-probability, or the gap between two logits, may be off.

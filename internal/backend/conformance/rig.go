@@ -154,7 +154,7 @@ func (r *rig) prefill(s *sequence, n int) {
 func (r *rig) start(c *backend.Cycle, s *sequence, n int, sampler backend.Sampler) {
 	row := r.feed(c, s, n) + n - 1
 	c.Starts = append(c.Starts, backend.Start{Slot: s.slot, Sampler: &sampler, Prompt: slices.Clone(s.text[:s.position])})
-	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row, Slot: s.slot})
+	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row})
 }
 
 // prompt returns a new sequence that has sampled once, after n tokens.
@@ -183,7 +183,7 @@ func (r *rig) decode(c *backend.Cycle, how feedback, sequences ...*sequence) *ba
 			r.drain()
 			token = r.slots[s.slot].picked[s.position]
 		}
-		c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: r.add(c, s, []int32{token}), Slot: s.slot})
+		c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: r.add(c, s, []int32{token})})
 	}
 	return c
 }

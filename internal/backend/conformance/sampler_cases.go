@@ -142,26 +142,24 @@ func penaltyOnCachedPrompt(r *rig) {
 	r.generate(5, 2, s)
 }
 
-// draws samples from one row under n seeds, and counts the tokens.
+// draws samples under n seeds, and counts the tokens. It is for weights that give
+// every row the same logits.
 func (r *rig) draws(n int, sampler backend.Sampler) map[int32]int {
-	counts, s := map[int32]int{}, r.sequence()
+	counts := map[int32]int{}
 	for n > 0 {
 		c := new(backend.Cycle)
-		s.position = 0
-		r.feed(c, s, 1)
-		for slot := range min(n, r.config.Slots) {
-			seeded := sampler
-			seeded.Seed = uint64(n)
-			c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: &seeded, Prompt: s.text[:1]})
-			c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Slot: slot})
+		batch := make([]*sequence, min(n, r.config.Slots))
+		for i := range batch {
+			batch[i], sampler.Seed = r.sequence(), uint64(n)
+			r.start(c, batch[i], 1, sampler)
 			n--
 		}
 		r.submit(c)
-		for _, result := range r.collect().Results {
+		for i, result := range r.collect().Results {
 			counts[result.Token]++
+			r.release(batch[i])
 		}
 	}
-	r.release(s)
 	return counts
 }
 

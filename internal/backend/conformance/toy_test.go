@@ -92,7 +92,7 @@ func (y *toy) Wait(c *backend.Cycle) error {
 		}
 	}
 	var rows [][]float32
-	var positions []int
+	var positions, slots []int
 	for _, run := range c.Runs {
 		for i, token := range run.Tokens {
 			x, position := make([]float32, y.model.Width), run.Position+i
@@ -110,12 +110,12 @@ func (y *toy) Wait(c *backend.Cycle) error {
 			if c.Output != nil {
 				copy(c.Output[len(rows)*len(x):], x)
 			}
-			rows, positions = append(rows, x), append(positions, position)
+			rows, positions, slots = append(rows, x), append(positions, position), append(slots, run.Slot)
 		}
 	}
 	c.Results, c.Spans = nil, nil
 	for _, pick := range c.Picks {
-		c.Results = append(c.Results, y.answer(pick, y.norm("ln_f", rows[pick.Row]), positions[pick.Row]+1))
+		c.Results = append(c.Results, y.answer(pick, y.norm("ln_f", rows[pick.Row]), slots[pick.Row], positions[pick.Row]+1))
 	}
 	if now := time.Now(); c.Profile {
 		for b := first; b < end; b++ {
@@ -235,15 +235,15 @@ func (y *toy) order(logits []float32, ids []int32) []int32 {
 	return ids
 }
 
-func (y *toy) answer(pick backend.Pick, hidden []float32, position int) backend.Result {
+func (y *toy) answer(pick backend.Pick, hidden []float32, slot, position int) backend.Result {
 	if pick.Want == backend.WantHidden {
 		return backend.Result{Hidden: hidden}
 	}
 	logits := y.linear("lm_head", hidden)
 	total, result := y.logSumExp(logits), backend.Result{Token: pick.Target}
 	if pick.Want == backend.WantSample {
-		result.Token = y.draw(y.slots[pick.Slot], slices.Clone(logits), position)
-		y.slots[pick.Slot].picked[position] = result.Token
+		result.Token = y.draw(y.slots[slot], slices.Clone(logits), position)
+		y.slots[slot].picked[position] = result.Token
 	}
 	result.LogProb = logits[result.Token] - total
 	if pick.Want == backend.WantScore || pick.Top > 0 {
