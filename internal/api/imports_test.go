@@ -14,12 +14,12 @@ var layers = []string{
 	"internal/bench",
 	"gpt",
 	"pipe internal/source",
-	"internal/recorder",
+	"internal/recorder internal/telemetry",
 	"internal/desc internal/native internal/stages internal/kv internal/backend/conformance",
 	"internal/backend internal/reference internal/testenv",
 	"model profile internal/tuning",
 	"cl kernels internal/layout internal/simd internal/safetensors internal/gguf internal/torch",
-	"internal/bpe internal/hub internal/telemetry internal/trace internal/textfile",
+	"internal/bpe internal/hub internal/trace internal/textfile",
 	"internal/dynlib internal/quant internal/weights",
 }
 

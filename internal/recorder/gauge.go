@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gptpipe/gptpipe/internal/telemetry"
 	"github.com/gptpipe/gptpipe/profile"
 )
 
@@ -66,24 +65,15 @@ func (r *Recorder) AddDevice(id, name string) {
 	r.gauges = append(r.gauges, &gauge{device: id, name: name, stride: 1})
 }
 
-// AddReading records what a device's counters say now.
-func (r *Recorder) AddReading(device int, reading telemetry.Reading) {
-	names := [...]profile.Counter{
-		telemetry.Busy: profile.Busy, telemetry.Temperature: profile.Temperature,
-		telemetry.Power: profile.Power, telemetry.Memory: profile.Memory,
-	}
-	sample := profile.Sample{Values: map[profile.Counter]float64{}, Phase: profile.Idle, Block: -1}
-	for counter, value := range reading {
-		sample.Values[names[counter]] = value
-	}
-
+// AddReading records what a device's counters say now. It keeps the map.
+func (r *Recorder) AddReading(device int, reading map[profile.Counter]float64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.finished {
 		return
 	}
 	// Read under the lock, the clock is later than every cycle added so far.
-	sample.At = r.Since(time.Now())
+	sample := profile.Sample{At: r.Since(time.Now()), Values: reading, Phase: profile.Idle, Block: -1}
 	g := r.gauges[device]
 	if g.pending = append(g.pending, sample); len(g.pending) > maxSamples {
 		r.tallyBatch()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/telemetry"
 	"github.com/gptpipe/gptpipe/model"
 	"github.com/gptpipe/gptpipe/profile"
 )
@@ -217,12 +216,12 @@ func TestSamplesAreAttributedToWhatWasRunning(t *testing.T) {
 		}
 		for _, watts := range []float64{50, 100, 400, 200, 50} { // at 10, 20, … 50 µs
 			time.Sleep(10 * us)
-			r.AddReading(0, telemetry.Reading{telemetry.Power: watts})
-			r.AddReading(1, telemetry.Reading{telemetry.Busy: 0})
+			r.AddReading(0, map[profile.Counter]float64{profile.Power: watts})
+			r.AddReading(1, map[profile.Counter]float64{profile.Busy: 0})
 		}
 		newScript(r, 0, 2).span(backend.Up, 7, 25*us, 35*us).span(backend.Logit, 0, 35*us, 45*us).retire(15*us, 46*us)
 		p := r.Finish(r.start.Add(2 * time.Second))
-		r.AddReading(0, telemetry.Reading{telemetry.Power: 1e9})
+		r.AddReading(0, map[profile.Counter]float64{profile.Power: 1e9})
 
 		working, unused := p.Telemetry[0], p.Telemetry[1]
 		var phases []profile.Phase
@@ -256,7 +255,7 @@ func TestSamplesAreThinnedEvenly(t *testing.T) {
 	r := gpt2(1)
 	r.AddDevice(Host, "")
 	for i := range count {
-		r.AddReading(0, telemetry.Reading{telemetry.Memory: float64(i)})
+		r.AddReading(0, map[profile.Counter]float64{profile.Memory: float64(i)})
 	}
 	if n := len(r.gauges[0].pending); n > maxSamples {
 		t.Errorf("%d samples are waiting for a cycle", n)

@@ -5,6 +5,8 @@ import (
 	"path"
 	"strconv"
 	"strings"
+
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // amdgpu reads the files of Linux's driver for AMD GPUs. Names and units are
@@ -29,13 +31,13 @@ func openAMDGPU(sysfs fs.FS, address string) (Source, bool) {
 
 func (a amdgpu) Read() Reading {
 	r := Reading{}
-	a.read(r, Busy, a.device, "gpu_busy_percent", 1)
-	a.read(r, Memory, a.device, "mem_info_vram_used", 1)
+	a.read(r, profile.Busy, a.device, "gpu_busy_percent", 1)
+	a.read(r, profile.Memory, a.device, "mem_info_vram_used", 1)
 	if a.hwmon != "" {
-		a.read(r, Temperature, a.hwmon, "temp1_input", 1e3) // millidegrees
+		a.read(r, profile.Temperature, a.hwmon, "temp1_input", 1e3) // millidegrees
 		// Microwatts. A card has either file, or both.
-		if !a.read(r, Power, a.hwmon, "power1_average", 1e6) {
-			a.read(r, Power, a.hwmon, "power1_input", 1e6)
+		if !a.read(r, profile.Power, a.hwmon, "power1_average", 1e6) {
+			a.read(r, profile.Power, a.hwmon, "power1_input", 1e6)
 		}
 	}
 	return r
@@ -43,7 +45,7 @@ func (a amdgpu) Read() Reading {
 
 // read reports false for a file that is missing, or that fails as those of a
 // sleeping card do.
-func (a amdgpu) read(r Reading, counter Counter, dir, name string, perUnit float64) bool {
+func (a amdgpu) read(r Reading, counter profile.Counter, dir, name string, perUnit float64) bool {
 	text, err := fs.ReadFile(a.sysfs, path.Join(dir, name))
 	if err != nil {
 		return false

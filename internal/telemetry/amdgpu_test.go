@@ -4,6 +4,8 @@ import (
 	"maps"
 	"testing"
 	"testing/fstest"
+
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // The kernel's documentation gives the units: percent, bytes, millidegrees
@@ -27,8 +29,8 @@ func TestAMDGPUFilesAreReadInTheKernelsUnits(t *testing.T) {
 		sysfs["bus/pci/drivers/"+name] = &fstest.MapFile{Data: []byte(content)}
 	}
 	for address, want := range map[string]Reading{
-		"0000:03:00.0": {Busy: 97, Memory: 8 << 30, Temperature: 61.5, Power: 212},
-		"0000:c1:00.0": {Busy: 0, Power: 9.25},
+		"0000:03:00.0": {profile.Busy: 97, profile.Memory: 8 << 30, profile.Temperature: 61.5, profile.Power: 212},
+		"0000:c1:00.0": {profile.Busy: 0, profile.Power: 9.25},
 		"0000:c2:00.0": {},
 	} {
 		source, ok := openAMDGPU(sysfs, address)

@@ -6,6 +6,7 @@ import (
 	"unsafe"
 
 	"github.com/gptpipe/gptpipe/internal/dynlib"
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // nvml reads an NVIDIA GPU through the management library that comes with its
@@ -97,18 +98,18 @@ func (n *nvml) Read() Reading {
 	)
 	r := Reading{}
 	if n.call("nvmlDeviceGetUtilizationRates", n.device, uintptr(unsafe.Pointer(&utilization))) == nil {
-		r[Busy] = float64(utilization.gpu)
+		r[profile.Busy] = float64(utilization.gpu)
 	}
 	if n.call("nvmlDeviceGetTemperature", n.device, nvmlTemperatureGPU, uintptr(unsafe.Pointer(&celsius))) == nil {
-		r[Temperature] = float64(celsius)
+		r[profile.Temperature] = float64(celsius)
 	} else if n.call("nvmlDeviceGetTemperatureV", n.device, uintptr(unsafe.Pointer(&temperature))) == nil {
-		r[Temperature] = float64(temperature.celsius) // NVML 13 deprecates the first; older ones lack this
+		r[profile.Temperature] = float64(temperature.celsius) // NVML 13 deprecates the first; older ones lack this
 	}
 	if n.call("nvmlDeviceGetPowerUsage", n.device, uintptr(unsafe.Pointer(&milliwatts))) == nil {
-		r[Power] = float64(milliwatts) / 1e3
+		r[profile.Power] = float64(milliwatts) / 1e3
 	}
 	if n.call("nvmlDeviceGetMemoryInfo_v2", n.device, uintptr(unsafe.Pointer(&memory))) == nil {
-		r[Memory] = float64(memory.used)
+		r[profile.Memory] = float64(memory.used)
 	}
 	return r
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/ebitengine/purego"
+	"github.com/gptpipe/gptpipe/profile"
 	"golang.org/x/sys/unix"
 )
 
@@ -62,7 +63,7 @@ func TestNVMLGivesWhatTheCardHas(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := source.Read(), (Reading{Busy: 98, Temperature: 44, Power: 312.5, Memory: 300}); !maps.Equal(got, want) {
+	if got, want := source.Read(), (Reading{profile.Busy: 98, profile.Temperature: 44, profile.Power: 312.5, profile.Memory: 300}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 
@@ -70,7 +71,7 @@ func TestNVMLGivesWhatTheCardHas(t *testing.T) {
 	functions["nvmlDeviceGetPowerUsage"] = func() int { return notSupported }
 	delete(functions, "nvmlDeviceGetMemoryInfo_v2")
 	delete(functions, "nvmlDeviceGetTemperature")
-	if got, want := source.Read(), (Reading{Busy: 98, Temperature: 45}); !maps.Equal(got, want) {
+	if got, want := source.Read(), (Reading{profile.Busy: 98, profile.Temperature: 45}); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 	source.Close()

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // shortestWindow is the least time that a utilisation is worked out over.
@@ -30,14 +32,14 @@ func (p *process) Read() Reading {
 	now := time.Now()
 	if used, ok := processorTime(); ok && now.Sub(p.since) >= shortestWindow {
 		available := now.Sub(p.since) * time.Duration(runtime.NumCPU())
-		r[Busy] = min(100, 100*float64(used-p.used)/float64(available))
+		r[profile.Busy] = min(100, 100*float64(used-p.used)/float64(available))
 		p.since, p.used = now, used
 	}
 	// Only Linux has this file. Its second field is the resident pages.
 	statm, _ := os.ReadFile("/proc/self/statm")
 	if fields := strings.Fields(string(statm)); len(fields) > 1 {
 		if pages, err := strconv.ParseInt(fields[1], 10, 64); err == nil && pages > 0 {
-			r[Memory] = float64(pages) * float64(os.Getpagesize())
+			r[profile.Memory] = float64(pages) * float64(os.Getpagesize())
 		}
 	}
 	return r

@@ -11,25 +11,16 @@ import (
 	"os"
 	"sync"
 	"time"
-)
 
-// A Counter is something that a device measures.
-type Counter int
-
-// The counters, with their units.
-const (
-	Busy        Counter = iota // percent of the time
-	Temperature                // degrees Celsius
-	Power                      // watts
-	Memory                     // bytes in use
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // A Reading holds the counters that could be read. The others are absent.
-type Reading map[Counter]float64
+type Reading = map[profile.Counter]float64
 
 // A Source reads one device. One goroutine at a time calls it.
 type Source interface {
-	Read() Reading
+	Read() Reading // a new one each time
 	Close()
 }
 

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 type fakeSource struct {
@@ -22,7 +24,7 @@ func TestFailingSourcesHoldUpNeitherOthersNorStop(t *testing.T) {
 		defer close(release)
 		hung := &fakeSource{read: func() Reading { <-release; return nil }}
 		empty := &fakeSource{read: func() Reading { return nil }}
-		good := &fakeSource{read: func() Reading { return Reading{Busy: 1} }}
+		good := &fakeSource{read: func() Reading { return Reading{profile.Busy: 1} }}
 
 		start := time.Now()
 		reports := make(chan time.Duration, 10)
@@ -57,7 +59,7 @@ func TestProcessShowsItsWorkAndItsMemory(t *testing.T) {
 		t.Skip("resident memory is read only on Linux")
 	}
 	source := OpenProcess()
-	before := source.Read()[Memory]
+	before := source.Read()[profile.Memory]
 	ballast := make([]byte, 64<<20)
 	for start := time.Now(); time.Since(start) < 2*shortestWindow; {
 		for i := range ballast {
@@ -65,10 +67,10 @@ func TestProcessShowsItsWorkAndItsMemory(t *testing.T) {
 		}
 	}
 	r := source.Read()
-	if r[Busy] <= 0 || r[Busy] > 100 || r[Memory]-before < 60<<20 {
+	if r[profile.Busy] <= 0 || r[profile.Busy] > 100 || r[profile.Memory]-before < 60<<20 {
 		t.Errorf("got %v after %v bytes, want some work and 64 MiB more", r, before)
 	}
-	if _, ok := r[Power]; ok {
+	if _, ok := r[profile.Power]; ok {
 		t.Error("the process has a power reading")
 	}
 	runtime.KeepAlive(ballast)
