@@ -71,6 +71,5 @@ func openDevice(d Device, checkpoint *model.Checkpoint, part backend.Config, con
 }
 
 func descOptions(d Device, config Config) desc.Options {
-	launches := [...]desc.Launch{LaunchAutomatic: desc.Automatic, LaunchCoils: desc.Coils, LaunchPortableCoils: desc.PortableCoils}
-	return desc.Options{Launch: launches[config.Launch], CacheDir: config.CacheDir, MemoryBytes: d.MemoryBytes}
+	return desc.Options{Launch: desc.Launch(config.Launch), CacheDir: config.CacheDir, MemoryBytes: d.MemoryBytes}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/desc"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -179,6 +180,16 @@ func TestPlacement(t *testing.T) {
 			if got := fmt.Sprintf("%s %d+%d", s.Device, s.FirstBlock, s.Blocks); got != c.opened[len(c.opened)-len(info.Stages)+i] {
 				t.Errorf("%s: Info has stage %d as %s", name, i, got)
 			}
+		}
+	}
+}
+
+func TestLaunchModesHaveTheBackEndsNumbers(t *testing.T) {
+	for own, want := range map[Launch]desc.Launch{
+		LaunchAutomatic: desc.Automatic, LaunchCoils: desc.Coils, LaunchPortableCoils: desc.PortableCoils,
+	} {
+		if desc.Launch(own) != want {
+			t.Errorf("%v is %d here and %d in desc", own, own, want)
 		}
 	}
 }

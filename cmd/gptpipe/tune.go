@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/desc"
 	"github.com/gptpipe/gptpipe/internal/tune"
 	"github.com/gptpipe/gptpipe/internal/tuning"
@@ -105,8 +104,7 @@ func (a *app) tune(ctx context.Context, o tune.Options) error {
 	defer checkpoint.Close()
 
 	o.Command = []string{program, "tune", candidateCommand, "--offline", "--model=" + a.model, "--synthetic=" + a.synthetic}
-	o.Device, o.Weights, o.Logger = a.options.Device, a.options.Weights, a.logger()
-	o.Launch = map[gpt.Launch]desc.Launch{gpt.LaunchCoils: desc.Coils, gpt.LaunchPortableCoils: desc.PortableCoils}[a.options.Launch]
+	o.Device, o.Weights, o.Launch, o.Logger = a.options.Device, a.options.Weights, desc.Launch(a.options.Launch), a.logger()
 	display := tuneDisplay{app: a}
 	defer display.clear()
 	o.Progress, o.Finished = display.progress, display.finished

@@ -20,7 +20,8 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// Launch is the way in which a device is given a cycle.
+// Launch is the way in which a device is given a cycle. The numbers are those of
+// pipe.Launch.
 type Launch int
 
 // The launch modes.
@@ -87,13 +88,17 @@ func newDesign(device Device, m model.Config, config backend.Config, options Opt
 		d.vendor = device.cl.ComputeCapability
 	}
 	d.path = cmp.Or(options.trial.path, d.path)
-	d.sizes = layout.Model{
-		Vocab: m.Vocab, Context: m.Context, Width: m.Width, Heads: m.Heads,
-		Inner: m.Inner, Blocks: m.Blocks, UntiedHead: m.UntiedHead, Weights: layout.Format(config.Weights),
-	}
+	d.sizes = sizesOf(m, config.Weights)
 	d.master = d.sizes.Master(d.first, d.end, d.maxPart())
 	d.limits = d.cycleLimits()
 	return d
+}
+
+func sizesOf(m model.Config, weights model.Precision) layout.Model {
+	return layout.Model{
+		Vocab: m.Vocab, Context: m.Context, Width: m.Width, Heads: m.Heads,
+		Inner: m.Inner, Blocks: m.Blocks, UntiedHead: m.UntiedHead, Weights: layout.Format(weights),
+	}
 }
 
 func (d *design) maxPart() int64 { return cmp.Or(d.options.MaxAllocBytes, d.device.cl.MaxAllocSize) }

@@ -56,14 +56,16 @@ func (d *design) operandBytes() int {
 	return 4
 }
 
-// pageBytes returns the size of one block's KV page.
-func (d *design) pageBytes() int64 {
+// BlockPageBytes returns the size of one block's KV page.
+func BlockPageBytes(m model.Config, weights model.Precision) int64 {
 	value := 2
-	if d.config.Weights == model.F32 {
+	if weights == model.F32 {
 		value = 4
 	}
-	return int64(2 * d.sizes.Attended() * backend.PageSize * value)
+	return int64(2 * sizesOf(m, weights).Attended() * backend.PageSize * value)
 }
+
+func (d *design) pageBytes() int64 { return BlockPageBytes(d.model, d.config.Weights) }
 
 // mailBytes bounds the size of the boxes of mail.h, which checks it.
 func (d *design) mailBytes() int {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/layout"
+	"github.com/gptpipe/gptpipe/internal/desc"
 	"github.com/gptpipe/gptpipe/internal/tuning"
 	"github.com/gptpipe/gptpipe/model"
 )
@@ -105,15 +105,7 @@ func newScript(key tuning.Key) *script {
 // config returns a back end's configuration with just the room that the script needs.
 func (s *script) config(m model.Config, weights model.Precision) backend.Config {
 	pages := int64(len(slices.Concat(s.pages...)))
-	attended := layout.Model{Width: m.Width, Heads: m.Heads}.Attended()
-	valueBytes := 2
-	if weights == model.F32 {
-		valueBytes = 4
-	}
-	return backend.Config{
-		Weights: weights, Slots: len(s.pages),
-		KVBytes: pages * int64(m.Blocks) * int64(2*attended*backend.PageSize*valueBytes),
-	}
+	return backend.Config{Weights: weights, Slots: len(s.pages), KVBytes: pages * int64(m.Blocks) * desc.BlockPageBytes(m, weights)}
 }
 
 func (s *script) run(stream, text, position, rows int) backend.Run {
