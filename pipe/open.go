@@ -12,14 +12,7 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// Defaults and bounds of a Config. The bounds are far past any gain, and keep a
-// slip from taking all memory.
-const (
-	defaultRunning = 64
-	maxRunning     = 4096
-	maxQueueDepth  = 256
-	maxThreads     = 1024
-)
+const defaultRunning = 64
 
 // cachedContexts is how many contexts' worth of pages keep a prefix on "cpu"
 // unless Config.KVBytes is set. Its pages take memory only once they are used,
@@ -57,10 +50,10 @@ func (c *Config) check() error {
 		value, max int64
 	}{
 		{"Stages", int64(c.Stages), unbounded},
-		{"Threads", int64(c.Threads), maxThreads},
-		{"QueueDepth", int64(c.QueueDepth), maxQueueDepth},
+		{"Threads", int64(c.Threads), backend.MostThreads},
+		{"QueueDepth", int64(c.QueueDepth), backend.MostDepth},
 		{"FlushEvery", int64(c.FlushEvery), unbounded},
-		{"MaxRunning", int64(c.MaxRunning), maxRunning},
+		{"MaxRunning", int64(c.MaxRunning), backend.MostSlots},
 		{"MaxWaiting", int64(c.MaxWaiting), unbounded},
 		{"KVBytes", c.KVBytes, unbounded},
 		{"Tokens", int64(c.Tokens), unbounded},

@@ -20,13 +20,13 @@ func (l *loader) stageCount(listed int) (int, error) {
 	given, blocks := l.config.StageBlocks, l.checkpoint.Config().Blocks
 	count := cmp.Or(l.config.Stages, len(given), listed)
 	if count > blocks {
-		return 0, fmt.Errorf("%w: %d stages need a block each, and the model has %d", ErrInvalid, count, blocks)
+		return 0, fmt.Errorf("%w: %d stages need a block each, and the model has %d", backend.ErrStages, count, blocks)
 	}
 	if len(given) == 0 {
 		return count, nil
 	}
 	if len(given) != count {
-		return 0, fmt.Errorf("%w: StageBlocks is %v, but Stages is %d; give a count for each stage", ErrInvalid, given, count)
+		return 0, fmt.Errorf("%w: StageBlocks is %v, but Stages is %d; give a count for each stage", backend.ErrStages, given, count)
 	}
 	sum := 0
 	for _, n := range given {
@@ -34,7 +34,7 @@ func (l *loader) stageCount(listed int) (int, error) {
 	}
 	if slices.Min(given) < 1 || slices.Max(given) > blocks || sum != blocks {
 		return 0, fmt.Errorf("%w: StageBlocks is %v; each must be at least 1, and they must add up to the model's %d blocks",
-			ErrInvalid, given, blocks)
+			backend.ErrStages, given, blocks)
 	}
 	return count, nil
 }

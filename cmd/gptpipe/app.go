@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/gptpipe/gptpipe/gpt"
+	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/hub"
 	"github.com/gptpipe/gptpipe/internal/source"
 	"github.com/gptpipe/gptpipe/model"
@@ -35,8 +36,8 @@ func (a *app) addCommonFlags(flags *pflag.FlagSet) {
 	flags.StringVarP(&a.model, "model", "m", "openai-community/gpt2", "a folder, a file, or a `name` on the Hugging Face hub")
 	flags.StringVar(&o.Device, "device", "", "cpu, opencl, opencl:N, or a `list` for stages (default: the best GPU, else cpu)")
 	flags.TextVar(&o.Weights, "weights", gpt.F16, "`precision` of the weights: f32, f16 or int8")
-	flags.Var(atLeast(&o.Threads, 0), "threads", "threads on the cpu device (default: one for each core)")
-	flags.Var(atLeast(&o.QueueDepth, 0), "queue-depth", "cycles in flight; 1 is synchronous (default: automatic)")
+	flags.Var(within(&o.Threads, 0, backend.MostThreads), "threads", "threads on the cpu device (default: one for each core)")
+	flags.Var(within(&o.QueueDepth, 0, backend.MostDepth), "queue-depth", "cycles in flight; 1 is synchronous (default: automatic)")
 	flags.Var(atLeast(&o.FlushEvery, 0), "flush-every", "flush the queue after so many cycles (default: only before a wait)")
 	flags.TextVar(&o.Launch, "launch", gpt.LaunchAutomatic, "launch `mode` on OpenCL devices: auto, coils or portable")
 	flags.Var(atLeast(&o.Stages, 0), "stages", "split the blocks into so many stages (default: one for each device)")
@@ -76,7 +77,11 @@ func (a *app) open(ctx context.Context) (*gpt.Model, error) {
 	if options.Logger == nil {
 		options.Logger = a.logger()
 	}
-	return gpt.New(ctx, checkpoint, &options)
+	m, err := gpt.New(ctx, checkpoint, &options)
+	if errors.Is(err, backend.ErrStages) {
+		return nil, usageError{err}
+	}
+	return m, err
 }
 
 // logger returns a log on standard error, at the level of --log-level.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/bench"
 )
 
@@ -42,7 +43,7 @@ at least 5 runs after a warm-up, with prefix reuse off and end-of-text ignored.
 	flags := command.Flags()
 	flags.StringSliceVar(&only, "only", nil, "a `list` out of decode, prefill, batch, score and read (default: all)")
 	flags.Var(atLeast(&options.PromptTokens, 2), "prompt-tokens", "length of the prompt for prefill and score (default 1024, or the context if less)")
-	flags.Var(atLeast(&options.Batch, 1), "batch", "number of streams in the batch")
+	flags.Var(within(&options.Batch, 1, backend.MostSlots), "batch", "number of streams in the batch")
 	flags.Var(atLeast(&options.Position, 0), "position", "start decode and batch after a prompt of this length, which is not timed")
 	a.addSyntheticFlag(flags)
 	addSamplingFlags(flags, &options.Sampling)

@@ -16,20 +16,22 @@ import (
 // and before a download.
 
 type intFlag struct {
-	value *int
-	least int
+	value       *int
+	least, most int
 }
 
-// atLeast returns a flag for a whole number, whose default is what value holds.
-func atLeast(value *int, least int) pflag.Value { return intFlag{value, least} }
+// within returns a flag for a whole number, whose default is what value holds.
+func within(value *int, least, most int) pflag.Value { return intFlag{value, least, most} }
+
+func atLeast(value *int, least int) pflag.Value { return within(value, least, math.MaxInt32) }
 
 func (f intFlag) Type() string   { return "int" }
 func (f intFlag) String() string { return strconv.Itoa(*f.value) }
 
 func (f intFlag) Set(text string) error {
 	n, err := strconv.ParseInt(text, 10, 32)
-	if err != nil || int(n) < f.least {
-		return fmt.Errorf("give a whole number from %d to %d", f.least, math.MaxInt32)
+	if err != nil || int(n) < f.least || int(n) > f.most {
+		return fmt.Errorf("give a whole number from %d to %d", f.least, f.most)
 	}
 	*f.value = int(n)
 	return nil

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/server"
 )
 
@@ -55,7 +56,7 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&options.APIKey, "api-key", "", "`key` that clients must send (default: $"+apiKeyVariable+", else none)")
 	flags.StringVar(&options.Name, "name", "", "the model's `id` in replies (default: as --model)")
 	flags.Var(atLeast(&options.MaxWaiting, 1), "max-waiting", "requests that may wait; further ones get 429")
-	flags.Var(atLeast(&a.options.MaxRunning, 0), "max-running", "sequences that run at once (default: 64)")
+	flags.Var(within(&a.options.MaxRunning, 0, backend.MostSlots), "max-running", "sequences that run at once (default: 64)")
 	flags.Var(atLeast(&kvMiB, 0), "kv-mib", "MiB for keys and values (default: a full context for each sequence)")
 	flags.DurationVar(&options.DrainDelay, "drain-delay", server.DefaultDrainDelay, "on a signal, how long to go on taking requests while /readyz fails")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", server.DefaultDrainTimeout, "how long requests then have to finish")

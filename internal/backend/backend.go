@@ -7,6 +7,7 @@ package backend
 
 import (
 	"errors"
+	"fmt"
 	"math"
 
 	"go.uber.org/zap"
@@ -20,7 +21,18 @@ const PageSize = 16
 // PagesFor returns the number of pages that hold the given number of positions.
 func PagesFor(positions int) int { return (positions + PageSize - 1) / PageSize }
 
+// Bounds on what users may ask for. They are far past any gain, and keep a slip
+// from taking all memory.
+const (
+	MostSlots   = 4096
+	MostDepth   = 256
+	MostThreads = 1024
+)
+
 var (
+	// ErrStages is a [model.ErrInvalid] that blames the split into stages, and not
+	// the checkpoint.
+	ErrStages = fmt.Errorf("%w", model.ErrInvalid)
 	// ErrNoDevice means that a device is absent or cannot hold the model.
 	ErrNoDevice = errors.New("no such device")
 	// ErrDeviceLost means that a back end failed and can only be closed.
