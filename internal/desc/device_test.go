@@ -66,3 +66,20 @@ func TestTooLittleMemoryGivesBothSizes(t *testing.T) {
 		t.Errorf("New: %v; want ErrNoDevice that says %q and what is available", err, want)
 	}
 }
+
+func TestAFailedBandwidthProbeLeavesTheDeviceUsable(t *testing.T) {
+	b, err := New(deviceOfKind(t, "cpu"), random(t, tinyModel), backend.Config{Slots: 1, Logger: zap.NewNop()}, Options{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	before := decode(t, b, 1, 3)
+
+	b.device.MemoryBytes = 0 // the driver refuses a buffer that is sized from this
+	if _, err := b.ReadBandwidth(); !errors.As(err, new(*cl.Error)) || errors.Is(err, backend.ErrDeviceLost) {
+		t.Errorf("ReadBandwidth: %v; want the driver's error, and no lost device", err)
+	}
+	if after := decode(t, b, 1, 3); len(after) != 3 || !slices.EqualFunc(after, before, sameBits) {
+		t.Errorf("the results were %v, and are %v after the failure", before, after)
+	}
+}

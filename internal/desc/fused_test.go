@@ -49,7 +49,8 @@ func openFused(t *testing.T, device Device, m model.Config, options Options) (*B
 }
 
 // decode samples so many streams from one token each, with three cycles in
-// flight. The penalty makes every token depend on the slot's whole history.
+// flight. The penalty makes every token depend on the slot's whole history, and
+// top-p loops over the logits.
 func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Result) {
 	const depth = 3
 	perStream := backend.PagesFor(b.model.Context)
@@ -74,7 +75,7 @@ func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Res
 			tokens := []int32{backend.LastPick}
 			if step == 0 {
 				tokens[0] = int32(7 + slot)
-				sampler := &backend.Sampler{Temperature: 1, TopK: 40, Frequency: 2, Seed: uint64(slot)}
+				sampler := &backend.Sampler{Temperature: 1, TopK: 40, TopP: 0.9, Frequency: 2, Seed: uint64(slot)}
 				c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: sampler, Prompt: tokens})
 			}
 			c.Runs = append(c.Runs, backend.Run{Slot: slot, Position: step, Tokens: tokens, Pages: pages[slot*perStream:]})
@@ -101,7 +102,8 @@ func checkStalls(t *testing.T, device Device, m model.Config, options Options, s
 	options.trial.stalls = func() bool { launches++; return launches == stalled }
 	b, warnings := openFused(t, device, m, options)
 	patience := b.options.trial.patience
-	for _, streams := range []int{1, 2} {
+	// The batch goes first, so that a stalled single row meets the logits that it left.
+	for _, streams := range []int{2, 1} {
 		b.fusion.resting, b.options.trial.patience = 0, patience
 		want := decode(t, b, streams, steps)
 
