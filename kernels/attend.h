@@ -2,16 +2,17 @@
 //
 // A team of 8 lanes takes one position at a time, an octet of every 64 values to
 // a lane, and keeps a running softmax of its own. In one sweep each of the teams
-// that share a head takes 4 positions. At the end their softmaxes are merged.
+// that share a head takes TAKE positions. At the end their softmaxes are merged.
 #include "kv.h"
 
 #define TEAM (ITEM / 8)
 #define TEAMS (GROUP / 8)
 #define TEAM_LANE (ITEM % 8)
 #define OCTETS (HEAD / 64)
+#define TAKE 4 // so that their scores are a float4
 
 typedef struct {
-  Cached8 keys[4][OCTETS], values[4][OCTETS];
+  Cached8 keys[TAKE][OCTETS], values[TAKE][OCTETS];
 } Sweep;
 
 typedef struct {
@@ -37,7 +38,7 @@ INLINE Running start_running(void) {
 INLINE void load_sweep(Sweep *sweep, global const Cached *kv, global const int *pages, int head, int first,
                        int stride, int last) {
   UNROLL
-  for (int n = 0; n < 4; n++) {
+  for (int n = 0; n < TAKE; n++) {
     const uint position = min(first + n * stride, last);
     global const Cached8 *key =
         (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, KEYS));
@@ -51,9 +52,9 @@ INLINE void load_sweep(Sweep *sweep, global const Cached *kv, global const int *
 
 INLINE void absorb_sweep(Running *running, const Sweep *sweep, const float8 query[OCTETS], float scale,
                          int first, int stride, int last, local Scratch *scratch) {
-  float dots[4];
+  float dots[TAKE];
   UNROLL
-  for (int n = 0; n < 4; n++) {
+  for (int n = 0; n < TAKE; n++) {
     dots[n] = 0;
     UNROLL
     for (int i = 0; i < OCTETS; i++)
@@ -127,7 +128,7 @@ INLINE void attend_row(global const Plan *plan, int row, int first_head, int hea
     query[i] = read8(queries + row * ATTENDED + head * HEAD + i * 64 + TEAM_LANE * 8);
   }
   Running running = start_running();
-  for (int base = 0; base <= last; base += 4 * teams) {
+  for (int base = 0; base <= last; base += TAKE * teams) {
     Sweep sweep;
     load_sweep(&sweep, kv, pages, head, base + TEAM % teams, teams, last);
     absorb_sweep(&running, &sweep, query, scale, base + TEAM % teams, teams, last, scratch);

@@ -59,7 +59,7 @@ KERNEL void solo_cycle(global Plan *plan, global const uchar *master, global Cac
   Grid grid = join_grid(plan, report);
   stamp(&grid);
   Solo solo = {master, mail, kv, logits, *plan_rows(plan), .tag = plan->tag, .survey = no_survey()};
-  solo.splits = min(CEIL(solo.row.position + 1, 4 * TEAMS), clamp(GROUPS / HEADS, 1, SPLITS));
+  solo.splits = min(CEIL(solo.row.position + 1, TAKE * TEAMS), clamp(GROUPS / HEADS, 1, SPLITS));
   prefetch_product(&solo, 0, QKV);
   prefetch_vectors(master, 0);
   embed_own(&solo, plan, history, &shared);

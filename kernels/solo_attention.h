@@ -4,14 +4,16 @@
 #include "solo.h"
 
 #define QKV_LETTERS CEIL(3 * HEAD / 2, GROUP)
+#define WARP_TEAMS 4 // they take turns, so a warp has consecutive positions of a sweep
+#define WARP_POSITIONS (WARP_TEAMS * TAKE)
 
 // Puts this position's key and value, which the cache may not show yet, into a sweep.
 INLINE void complete_sweep(Sweep *sweep, int first, int last, local const Shared *shared) {
   UNROLL
-  for (int n = 0; n < 4; n++) {
+  for (int n = 0; n < TAKE; n++) {
     UNROLL
     for (int i = 0; i < OCTETS; i++) {
-      if (first + n * 4 >= last) {
+      if (first + n * WARP_TEAMS >= last) {
         sweep->keys[n][i] = ((local const uint4 *)shared->qkv)[HEAD / 8 + i * 8 + TEAM_LANE];
         sweep->values[n][i] = ((local const uint4 *)shared->qkv)[HEAD / 4 + i * 8 + TEAM_LANE];
       }
@@ -26,7 +28,7 @@ INLINE void prefetch_sweep(const Solo *solo, global const Plan *plan, int block)
     return;
   UNROLL
   for (int at = 0; at < HEAD; at += 64) {
-    const int position = split * 4 * TEAMS + ITEM / 2;
+    const int position = split * TAKE * TEAMS + ITEM / 2;
     if (position < solo->row.position)
       prefetch_line(
           solo->kv + at +
@@ -50,16 +52,16 @@ INLINE float4 merge_splits(const Solo *solo, uint head, int pair, float4 first, 
 
 INLINE void attend(const Solo *solo, int block, uint head, int split, const Grid *grid,
                    local Shared *shared) {
-  const int last = solo->row.position, stride = solo->splits * 4 * TEAMS;
+  const int last = solo->row.position, stride = solo->splits * TAKE * TEAMS;
   const uint tag = solo->tag + block;
   global Mail *mail = solo->mail;
   global const int *pages = plan_at(grid->plan, solo->row.pages);
   global const Cached *kv = solo->kv + (size_t)block * PAGE_VALUES;
 
   Sweep sweep;
-  int base = split * 4 * TEAMS;
-  const int place = WARP * 16 + TEAM % 4; // a warp has 16 consecutive positions of a sweep
-  load_sweep(&sweep, kv, pages, head, base + place, 4, last);
+  int base = split * TAKE * TEAMS;
+  const int place = WARP * WARP_POSITIONS + TEAM % WARP_TEAMS;
+  load_sweep(&sweep, kv, pages, head, base + place, WARP_TEAMS, last);
 
   uint words[QKV_LETTERS];
   RECEIVE(words, QKV_LETTERS, ITEM + i * GROUP < 3 * HEAD / 2,
@@ -79,14 +81,15 @@ INLINE void attend(const Solo *solo, int block, uint head, int split, const Grid
     query[i] = widen8(((local const uint4 *)shared->qkv)[i * 8 + TEAM_LANE]);
   Running running = start_running();
   for (;;) {
-    if (VENDOR == 0 || base + WARP * 16 <= last) { // the twins need all warps
+    if (VENDOR == 0 || base + WARP * WARP_POSITIONS <= last) { // the twins need all warps
       complete_sweep(&sweep, base + place, last, shared);
-      absorb_sweep(&running, &sweep, query, attention_scale(block), base + place, 4, last, &shared->scratch);
+      absorb_sweep(&running, &sweep, query, attention_scale(block), base + place, WARP_TEAMS, last,
+                   &shared->scratch);
     }
     base += stride;
     if (base > last)
       break;
-    load_sweep(&sweep, kv, pages, head, base + place, 4, last);
+    load_sweep(&sweep, kv, pages, head, base + place, WARP_TEAMS, last);
   }
   share_running(&running, &shared->phase.merge);
 
