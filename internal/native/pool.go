@@ -3,7 +3,6 @@ package native
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // A job is one phase, cut into tasks that may run in any order and at once.
@@ -39,9 +38,6 @@ type share struct {
 	wake   chan struct{}
 	_      [2 * cacheLine]byte // processors fetch lines in pairs
 }
-
-// spinTime is how long a worker looks for work before it sleeps.
-const spinTime = 100 * time.Microsecond
 
 func newPool(size int) *pool {
 	p := &pool{shares: make([]share, size)}
@@ -167,22 +163,5 @@ func (s *share) await(ready func() bool) {
 func (s *share) rouse() {
 	if s.asleep.Load() && s.asleep.CompareAndSwap(true, false) {
 		s.wake <- struct{}{}
-	}
-}
-
-// spin reports whether ready came true within spinTime.
-func spin(ready func() bool) bool {
-	var start time.Time
-	for {
-		for range 256 { // between looks at the clock
-			if ready() {
-				return true
-			}
-		}
-		if start.IsZero() {
-			start = time.Now()
-		} else if time.Since(start) > spinTime {
-			return false
-		}
 	}
 }

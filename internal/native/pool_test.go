@@ -3,6 +3,7 @@ package native
 import (
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -67,6 +68,16 @@ func TestIdleWorkersSleepAndAllWakeForWork(t *testing.T) {
 			<-together
 		}), size)
 	}
+}
+
+func TestIdleWorkersSleepUnderAFakeClock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(3)
+		defer p.close()
+		if synctest.Wait(); !p.allAsleep() {
+			t.Error("idle workers are blocked, but not asleep")
+		}
+	})
 }
 
 func TestAStalledWorkersOtherTasksAreTakenOver(t *testing.T) {

@@ -32,6 +32,12 @@ func allowedCores() int {
 	return min(len(cores), runtime.NumCPU())
 }
 
+// yieldCore lets another thread run, and reports whether the system allows that.
+func yieldCore() bool {
+	_, _, errno := unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	return errno == 0
+}
+
 // systemMemory returns the bytes of memory that the machine or the container
 // has, or 0 if the system does not say.
 func systemMemory() int64 {

@@ -4,4 +4,6 @@ package native
 
 func allowedCores() int { return 0 }
 
+func yieldCore() bool { return false }
+
 func systemMemory() int64 { return 0 }
