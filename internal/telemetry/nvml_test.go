@@ -9,8 +9,9 @@ import (
 	"testing"
 
 	"github.com/ebitengine/purego"
-	"github.com/gptpipe/gptpipe/profile"
 	"golang.org/x/sys/unix"
+
+	"github.com/gptpipe/gptpipe/profile"
 )
 
 // fakeNVML has one GPU, with layouts and units as in NVIDIA's own bindings.
