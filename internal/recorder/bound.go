@@ -1,9 +1,6 @@
 package recorder
 
 import (
-	"cmp"
-	"slices"
-
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/profile"
 )
@@ -37,28 +34,25 @@ func (t *tally) bound() profile.Bound {
 // fixedCost estimates the seconds that a span would take with nothing to do. A
 // fused launch has no gaps to show it, because its barriers lie inside the spans.
 //
-// The matrix products of a cycle differ only in size, so a straight line through
-// the smallest and the largest gives the time at size zero.
+// The matrix products of a cycle differ only in size, so a least-squares line
+// through them gives the time at size zero. It takes them all, because in a fused
+// launch one product's wait can fall in the phase before it.
 func (t *tally) fixedCost() float64 {
 	products := []backend.Phase{backend.QKV, backend.Projection, backend.Up, backend.Down}
 	if head := t.phases[backend.Logit].total.flops; head >= 2*t.rows*float64(t.config.Model.Width)*float64(t.config.Model.Vocab) {
 		products = append(products, backend.Logit) // it ran on every row, as the others did
 	}
-	type point struct{ flops, seconds float64 }
-	var points []point
+	var n, flops, seconds, squares, crossed float64 // sums over the products
 	for _, phase := range products {
 		if a := &t.phases[phase].total; a.spans > 0 {
-			points = append(points, point{a.flops / float64(a.spans), a.time.Seconds() / float64(a.spans)})
+			x, y := a.flops/float64(a.spans), a.time.Seconds()/float64(a.spans)
+			n, flops, seconds, squares, crossed = n+1, flops+x, seconds+y, squares+x*x, crossed+x*y
 		}
 	}
-	slices.SortStableFunc(points, func(a, b point) int { return cmp.Compare(a.flops, b.flops) })
-	if len(points) < 2 {
+	spread := n*squares - flops*flops
+	if spread <= 0 {
 		return 0
 	}
-	small, large := points[0], points[len(points)-1]
-	if small.flops == large.flops {
-		return 0
-	}
-	slope := max(0, (large.seconds-small.seconds)/(large.flops-small.flops))
-	return max(0, small.seconds-slope*small.flops)
+	slope := max(0, (n*crossed-flops*seconds)/spread)
+	return max(0, (seconds-slope*flops)/n)
 }

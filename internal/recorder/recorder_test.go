@@ -171,19 +171,25 @@ func TestBoundNamesWhatWasPlanted(t *testing.T) {
 	}
 }
 
-// These are a fused launch's times on an H200, where qkv's weights arrive during
-// the phase before it.
-func TestPrefetchingDoesNotHideTheTimeThatMemoryNeeds(t *testing.T) {
-	r := gpt2(100)
-	r.decode.config.Bandwidth = 4.5e12
-	times := map[backend.Phase]time.Duration{
-		backend.QKV: 300, backend.Attention: 2000, backend.Projection: 3100, backend.Up: 2000, backend.Down: 2700, backend.Logit: 19100,
-	}
-	s := newScript(r, 0, 1).model(0, func(p backend.Phase) time.Duration { return times[p] })
-	s.retire(0, s.now)
-	want := 248e6 / 4.5e12 / s.now.Seconds()
-	if b := r.Finish(time.Now()).Decode.Bound; math.Abs(b.Memory-want) > 0.01 || b.Cause() != "launches" {
-		t.Errorf("got %+v, want launches, with %.2f for memory", b, want)
+// These are a fused launch's times on an H200, by two ways of placing the stamps.
+// In each, one product's wait for its weights or its inputs falls in another phase.
+func TestOnePhasesHeadStartDoesNotChangeTheBound(t *testing.T) {
+	for name, times := range map[string]map[backend.Phase]time.Duration{
+		"qkv": {
+			backend.QKV: 300, backend.Attention: 2000, backend.Projection: 3100, backend.Up: 2000, backend.Down: 2700, backend.Logit: 19100,
+		},
+		"projection": {
+			backend.QKV: 2300, backend.Attention: 1900, backend.Projection: 600, backend.Up: 2500, backend.Down: 2500, backend.Logit: 24200,
+		},
+	} {
+		r := gpt2(100)
+		r.decode.config.Bandwidth = 4.5e12
+		s := newScript(r, 0, 1).model(0, func(p backend.Phase) time.Duration { return times[p] })
+		s.retire(0, s.now)
+		want := 248e6 / 4.5e12 / s.now.Seconds()
+		if b := r.Finish(time.Now()).Decode.Bound; math.Abs(b.Memory-want) > 0.01 || b.Cause() != "launches" {
+			t.Errorf("%s: got %+v, want launches, with %.2f for memory", name, b, want)
+		}
 	}
 }
 
