@@ -21,7 +21,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 )
 
 func check(t *testing.T, err error) {

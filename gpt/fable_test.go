@@ -19,7 +19,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // The tests use a tiny model that knows one story by heart.
-// scripts/make_fable_model.py trains it and records transformers' answers.
+// scripts/fixtures/make_fable_model.py trains it and records transformers' answers.
 const (
 	fableDir     = "testdata/fable"
 	fableContext = 64

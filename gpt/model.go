@@ -21,7 +21,7 @@ package gpt
 import (
 	"context"
 
-	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 	"github.com/gptpipe/gptpipe/model"
 	"github.com/gptpipe/gptpipe/pipe"
 )
@@ -32,8 +32,8 @@ type Model struct {
 	pipe      *pipe.Pipe
 	config    model.Config // the checkpoint's, with the tokenizer's start and end tokens where it has none
 	onCPU     bool
-	tokenizer *bpe.Tokenizer // nil for a model that takes ids only
-	noText    error          // why tokenizer is nil
+	tokenizer *tokenizer.Tokenizer // nil for a model that takes ids only
+	noText    error                // why tokenizer is nil
 }
 
 // Devices lists what a model can run on: the OpenCL devices, GPUs first, and

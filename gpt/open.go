@@ -10,7 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gptpipe/gptpipe/internal/source"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/source"
 	"github.com/gptpipe/gptpipe/model"
 	"github.com/gptpipe/gptpipe/pipe"
 )
@@ -22,7 +22,11 @@ import (
 //
 // The context bounds the download and the loading, not the model's life.
 func Open(ctx context.Context, name string, options *Options) (*Model, error) {
-	checkpoint, err := source.Open(ctx, name, options.orDefaults().hubOptions())
+	path, err := source.Find(ctx, name, options.orDefaults().hubOptions())
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := model.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gptpipe/gptpipe/internal/hub"
-	"github.com/gptpipe/gptpipe/internal/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/hub"
 	"github.com/gptpipe/gptpipe/pipe"
 )
 

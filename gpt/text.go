@@ -7,7 +7,7 @@ import (
 	"iter"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 )
 
 // Encode returns the ids of a text, which need not be valid UTF-8. Spellings
@@ -53,23 +53,23 @@ func (m *Model) encode(p passage) ([]int32, error) {
 // loadTokenizer fails only for a damaged tokenizer: without a usable one, the
 // model still takes ids.
 func (m *Model) loadTokenizer(files fs.FS) error {
-	tokenizer, err := bpe.Load(files)
+	loaded, err := tokenizer.Load(files)
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, errors.ErrUnsupported):
 		m.noText = fmt.Errorf("text is %w by this model, which takes only token ids: %s", ErrUnsupported, err.Error())
 		return nil
-	case errors.Is(err, bpe.ErrCorrupt):
+	case errors.Is(err, tokenizer.ErrCorrupt):
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	case err != nil:
 		return err
 	}
-	m.tokenizer = tokenizer
+	m.tokenizer = loaded
 	// A model with a vocabulary of its own often keeps GPT-2's ids in its config,
 	// where they mean nothing.
-	if id, ok := tokenizer.StartOfText(); ok && m.config.StartToken < 0 && id < m.config.Vocab {
+	if id, ok := loaded.StartOfText(); ok && m.config.StartToken < 0 && id < m.config.Vocab {
 		m.config.StartToken = id
 	}
-	if id, ok := tokenizer.EndOfText(); ok && m.config.EndToken < 0 && id < m.config.Vocab {
+	if id, ok := loaded.EndOfText(); ok && m.config.EndToken < 0 && id < m.config.Vocab {
 		m.config.EndToken = id
 	}
 	return nil

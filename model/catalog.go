@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 // A catalog is the tensors of a checkpoint's files, by name. Only those that

@@ -8,7 +8,7 @@ import (
 	"io/fs"
 	"sync"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 var (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 const (

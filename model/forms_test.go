@@ -11,12 +11,12 @@ import (
 	"testing"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/reference"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/backend/reference"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
 )
 
-var formsFlag = flag.String("forms", "", "a `folder` from scripts/checkpoint_fixtures.py, to run in full on every back end")
+var formsFlag = flag.String("forms", "", "a `folder` from scripts/fixtures/checkpoint_fixtures.py, to run in full on every back end")
 
 // A form is a checkpoint that the real libraries saved, with transformers' answers.
 type form struct {

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"testing"
 
-	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -25,7 +25,7 @@ func exercise(t *testing.T, files fs.FS) {
 		_, err := values(c, name, model.F16)
 		check(err)
 	}
-	if _, err := bpe.Load(c.Files()); !errors.Is(err, bpe.ErrCorrupt) && !errors.Is(err, errors.ErrUnsupported) {
+	if _, err := tokenizer.Load(c.Files()); !errors.Is(err, tokenizer.ErrCorrupt) && !errors.Is(err, errors.ErrUnsupported) {
 		check(err)
 	}
 }

@@ -1,8 +1,8 @@
 package model
 
 import (
-	"github.com/gptpipe/gptpipe/internal/gguf"
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/gguf"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 const (

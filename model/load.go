@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/safetensors"
-	"github.com/gptpipe/gptpipe/internal/torch"
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/safetensors"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/torch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 // A format is a kind of weight file.

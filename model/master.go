@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/gptpipe/gptpipe/cl"
-	"github.com/gptpipe/gptpipe/internal/layout"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
 )
 
 // A Master holds a model's weights on an OpenCL device: one buffer, with a

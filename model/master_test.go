@@ -9,7 +9,7 @@ import (
 	"github.com/x448/float16"
 
 	"github.com/gptpipe/gptpipe/cl"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
 )
 

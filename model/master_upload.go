@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gptpipe/gptpipe/cl"
-	"github.com/gptpipe/gptpipe/internal/layout"
-	"github.com/gptpipe/gptpipe/internal/quant"
-	"github.com/gptpipe/gptpipe/internal/simd"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
 // slabRows is the number of a device's rows that are converted and sent at once.

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 // Open opens the checkpoint in a folder, as [OpenFS] does, or in one file: a

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/gptpipe/gptpipe/internal/bpe"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -144,25 +144,25 @@ func TestGGUFTokenizer(t *testing.T) {
 	if err := fstest.TestFS(c.Files(), "vocab.json", "merges.txt", "tokenizer_config.json"); err != nil {
 		t.Error(err)
 	}
-	tokenizer, err := bpe.Load(c.Files())
+	loaded, err := tokenizer.Load(c.Files())
 	if err != nil {
 		t.Fatal(err)
 	}
 	// 272 merged tokens, one added and one special; the rest of the 320 rows pad.
 	readsAsItself := func(id int, special bool) bool {
-		for piece := range tokenizer.Pieces(tokenizer.Token(id), special) {
+		for piece := range loaded.Pieces(loaded.Token(id), special) {
 			return piece.ID == id
 		}
 		return false
 	}
 	isSpecial := func(id int) bool { return readsAsItself(id, true) && !readsAsItself(id, false) }
-	if tokenizer.Size() != 274 || isSpecial(272) || !isSpecial(273) {
-		t.Errorf("%d tokens; 272 is special: %v; 273 is special: %v", tokenizer.Size(), isSpecial(272), isSpecial(273))
+	if loaded.Size() != 274 || isSpecial(272) || !isSpecial(273) {
+		t.Errorf("%d tokens; 272 is special: %v; 273 is special: %v", loaded.Size(), isSpecial(272), isSpecial(273))
 	}
 
 	for old, kind := range map[string]string{"ggml.model" + u32(8) + u64(4) + "gpt2": "bert", "gpt-2": "qwen2"} {
 		file := replace(t, seed(t, "f16/model.gguf"), old, old[:len(old)-len(kind)]+kind)
-		_, err := bpe.Load(must(t)(model.OpenFS(folderOf("a.gguf", file))).Files())
+		_, err := tokenizer.Load(must(t)(model.OpenFS(folderOf("a.gguf", file))).Files())
 		if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), kind) {
 			t.Errorf("a %s tokenizer: %v", kind, err)
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 const indexSuffix = ".index.json"

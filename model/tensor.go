@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"math"
 
-	"github.com/gptpipe/gptpipe/internal/weights"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 // A Tensor is a matrix or vector of a [Checkpoint].

@@ -15,7 +15,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/conformance"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
 )
 

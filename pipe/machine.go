@@ -10,8 +10,8 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/desc"
-	"github.com/gptpipe/gptpipe/internal/native"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu"
+	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -20,7 +20,7 @@ func thisMachine() machine {
 }
 
 func cpuDevice() Device {
-	return Device{ID: cpuID, Name: native.Name(), Kind: "cpu", Vendor: cpuid.CPU.VendorString}
+	return Device{ID: cpuID, Name: cpu.Name(), Kind: "cpu", Vendor: cpuid.CPU.VendorString}
 }
 
 func openCLDevices() (devices []Device, note string) {
@@ -61,7 +61,7 @@ func leastBytes(d Device, m model.Config, part backend.Config) int64 {
 
 func openDevice(d Device, checkpoint *model.Checkpoint, part backend.Config, config Config) (backend.Backend, error) {
 	if d.ID == cpuID {
-		return native.New(checkpoint, part, native.Options{Threads: config.Threads})
+		return cpu.New(checkpoint, part, cpu.Options{Threads: config.Threads})
 	}
 	device, err := descDevice(d)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/desc"
+	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/model"
 )
 

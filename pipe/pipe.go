@@ -17,7 +17,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/kv"
-	"github.com/gptpipe/gptpipe/internal/recorder"
+	"github.com/gptpipe/gptpipe/internal/observe/recorder"
 )
 
 // A Pipe runs jobs on a model. Its methods are safe for concurrent use.

@@ -12,7 +12,7 @@ import (
 	"github.com/klauspost/cpuid/v2"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/stages"
+	"github.com/gptpipe/gptpipe/internal/backend/stages"
 )
 
 // stageCount returns the number of stages, given how many devices were listed.

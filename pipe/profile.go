@@ -9,8 +9,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/gptpipe/gptpipe/internal/recorder"
-	"github.com/gptpipe/gptpipe/internal/telemetry"
+	"github.com/gptpipe/gptpipe/internal/observe/recorder"
+	"github.com/gptpipe/gptpipe/internal/observe/telemetry"
 	"github.com/gptpipe/gptpipe/profile"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gptpipe/gptpipe/internal/recorder"
+	"github.com/gptpipe/gptpipe/internal/observe/recorder"
 	"github.com/gptpipe/gptpipe/profile"
 )
 

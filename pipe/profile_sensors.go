@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gptpipe/gptpipe/internal/recorder"
-	"github.com/gptpipe/gptpipe/internal/telemetry"
+	"github.com/gptpipe/gptpipe/internal/observe/recorder"
+	"github.com/gptpipe/gptpipe/internal/observe/telemetry"
 )
 
 // samplingInterval is about as often as any vendor's counters change.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gptpipe/gptpipe/internal/telemetry"
+	"github.com/gptpipe/gptpipe/internal/observe/telemetry"
 )
 
 func TestSensorsFollowTheSelection(t *testing.T) {

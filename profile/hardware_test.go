@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/source"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/command/synthetic"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/profile"
 )
 
@@ -34,7 +34,7 @@ func openGPT2(t testing.TB, device string) *gpt.Model {
 	if err := options.Launch.UnmarshalText([]byte(*launch)); err != nil {
 		t.Fatal(err)
 	}
-	checkpoint := must(source.Synthetic("gpt2"))(t)
+	checkpoint := must(synthetic.Open("gpt2"))(t)
 	defer checkpoint.Close()
 	options.CacheDir = t.TempDir()
 	m := must(gpt.New(t.Context(), checkpoint, &options))(t)

@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/testenv"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
 	"github.com/gptpipe/gptpipe/profile"
 )

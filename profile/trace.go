@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gptpipe/gptpipe/internal/trace"
+	"github.com/gptpipe/gptpipe/internal/observe/trace"
 )
 
 // traceVersion rises when tracks or their names change meaning.

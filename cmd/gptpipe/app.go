@@ -13,8 +13,9 @@ import (
 
 	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/hub"
-	"github.com/gptpipe/gptpipe/internal/source"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/hub"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/source"
+	"github.com/gptpipe/gptpipe/internal/command/synthetic"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -56,12 +57,16 @@ func (a *app) addSyntheticFlag(flags *pflag.FlagSet) {
 // checkpoint opens what --model or --synthetic names. A download shows a bar.
 func (a *app) checkpoint(ctx context.Context) (*model.Checkpoint, error) {
 	if a.synthetic != "" {
-		checkpoint, err := source.Synthetic(a.synthetic)
+		checkpoint, err := synthetic.Open(a.synthetic)
 		return checkpoint, blameFlags(err)
 	}
 	progress := downloadProgress{stderr: a.stderr}
 	defer progress.close()
-	return source.Open(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report})
+	path, err := source.Find(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report})
+	if err != nil {
+		return nil, err
+	}
+	return model.Open(path)
 }
 
 // open loads the model as the common flags say.

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/bench"
+	"github.com/gptpipe/gptpipe/internal/command/bench"
 )
 
 func (a *app) benchCommand() *cobra.Command {

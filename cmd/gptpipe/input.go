@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/gptpipe/gptpipe/internal/textfile"
+	"github.com/gptpipe/gptpipe/internal/text/textfile"
 )
 
 // input holds the flags of the commands that read text.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/textfile"
+	"github.com/gptpipe/gptpipe/internal/text/textfile"
 )
 
 // eachLine computes a line of output for every line of a text, with enough of

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/telemetry"
+	"github.com/gptpipe/gptpipe/internal/observe/telemetry"
 )
 
 // profileFlags holds what the profile command was asked for.

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/server"
+	"github.com/gptpipe/gptpipe/internal/command/server"
 )
 
 const apiKeyVariable = "GPTPIPE_API_KEY"

@@ -13,7 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/soak"
+	"github.com/gptpipe/gptpipe/internal/command/soak"
 )
 
 func (a *app) soakCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gptpipe/gptpipe/internal/bpe"
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 )
 
 func (a *app) tokenizeCommand() *cobra.Command {
@@ -38,7 +38,7 @@ func (a *app) tokenize(ctx context.Context, text string, special bool) error {
 		return err
 	}
 	defer checkpoint.Close()
-	tokenizer, err := bpe.Load(checkpoint.Files())
+	tokenizer, err := tokenizer.Load(checkpoint.Files())
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/gptpipe/gptpipe/internal/desc"
-	"github.com/gptpipe/gptpipe/internal/tune"
-	"github.com/gptpipe/gptpipe/internal/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/desc"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/command/tune"
 )
 
 // candidateCommand is the hidden subcommand of tune that runs in its children.

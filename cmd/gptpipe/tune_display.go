@@ -9,7 +9,7 @@ import (
 
 	"github.com/schollz/progressbar/v3"
 
-	"github.com/gptpipe/gptpipe/internal/tune"
+	"github.com/gptpipe/gptpipe/internal/command/tune"
 )
 
 // tuneDisplay logs a line for each generation, and on a terminal keeps a bar for

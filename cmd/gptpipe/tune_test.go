@@ -10,8 +10,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/gptpipe/gptpipe/gpt"
-	"github.com/gptpipe/gptpipe/internal/testenv"
-	"github.com/gptpipe/gptpipe/internal/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 )
 
 func TestTuneRefusals(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"math"
 	"sync"
 
-	"github.com/gptpipe/gptpipe/internal/reference"
+	"github.com/gptpipe/gptpipe/internal/backend/reference"
 	"github.com/gptpipe/gptpipe/model"
 )
 

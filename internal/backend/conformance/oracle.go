@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/reference"
+	"github.com/gptpipe/gptpipe/internal/backend/reference"
 	"github.com/gptpipe/gptpipe/model"
 )
 

@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
-	"github.com/gptpipe/gptpipe/internal/reference"
+	"github.com/gptpipe/gptpipe/internal/backend/reference"
 )
 
 func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *reference.State, slot *slot) error {

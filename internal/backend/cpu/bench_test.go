@@ -1,0 +1,65 @@
+package cpu
+
+import (
+	"testing"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+var gpt2 = model.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072, Epsilon: 1e-5}
+
+// BenchmarkCycle times cycles of GPT-2 small, and reports the microseconds that
+// each phase takes in one. Its -cpu flag sets the number of threads.
+func BenchmarkCycle(b *testing.B) {
+	for _, p := range []model.Precision{model.F16, model.Int8} {
+		b.Run(p.String(), func(b *testing.B) {
+			device := openRandom(b, gpt2, p, threadCount(0, thisMachine()))
+			for _, work := range []struct {
+				name                    string
+				streams, position, rows int
+				sampler                 backend.Sampler
+				score                   bool
+			}{
+				{name: "decode", streams: 1, position: 72, rows: 1},
+				{name: "late", streams: 1, position: 1000, rows: 1},
+				{name: "nucleus", streams: 1, position: 72, rows: 1, sampler: backend.Sampler{Temperature: 1, TopP: 0.9}},
+				{name: "batch", streams: 16, position: 72, rows: 1},
+				{name: "prefill", streams: 1, rows: 512},
+				{name: "score", streams: 1, position: 256, rows: 512, score: true},
+			} {
+				b.Run(work.name, func(b *testing.B) {
+					c := &backend.Cycle{Profile: true}
+					for slot := range work.streams {
+						for position := 0; position < work.position; position += cycleRows {
+							earlier := runOf(gpt2, slot, position, min(cycleRows, work.position-position))
+							runCycle(b, device, &backend.Cycle{Runs: []backend.Run{earlier}})
+						}
+						c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: &work.sampler})
+						c.Runs = append(c.Runs, runOf(gpt2, slot, work.position, work.rows))
+						c.Picks = append(c.Picks, backend.Pick{Row: c.Rows() - 1})
+					}
+					for row := 0; work.score && row < work.rows-1; row++ {
+						c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row})
+					}
+					timeCycle(b, device, c)
+				})
+			}
+		})
+	}
+}
+
+func timeCycle(b *testing.B, device *Backend, c *backend.Cycle) {
+	var micros [backend.Download + 1]float64
+	for b.Loop() {
+		runCycle(b, device, c)
+		for _, span := range c.Spans {
+			micros[span.Phase] += span.End.Sub(span.Start).Seconds() * 1e6
+		}
+		c.Starts[0].Sampler.Seed++
+	}
+	b.ReportMetric(float64(b.N*c.Rows())/b.Elapsed().Seconds(), "tokens/s")
+	for phase := backend.Embed; phase <= backend.Select; phase++ {
+		b.ReportMetric(micros[phase]/float64(b.N), phase.String())
+	}
+}

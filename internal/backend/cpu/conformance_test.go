@@ -1,0 +1,37 @@
+package cpu
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/conformance"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+func kernelsOf(t testing.TB, isa simd.ISA) *simd.Kernels {
+	t.Helper()
+	kernels, err := simd.For(isa)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return kernels
+}
+
+// Each instruction set gets another number of threads, whatever the machine has.
+// With -short the suite is small enough for an emulator or the race detector.
+func TestConformance(t *testing.T) {
+	options := conformance.Options{Answers: new(conformance.Answers)}
+	if testing.Short() {
+		options.Tier = conformance.Tiny
+	}
+	for i, isa := range simd.Available() {
+		threads := []int{2, 3, 1, 5, 16}[i]
+		t.Run(fmt.Sprintf("%v,%d_threads", isa, threads), func(t *testing.T) {
+			conformance.Run(t, func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
+				return open(c, config, kernelsOf(t, isa), threads)
+			}, options)
+		})
+	}
+}

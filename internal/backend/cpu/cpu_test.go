@@ -1,0 +1,138 @@
+package cpu
+
+import (
+	"errors"
+	"io/fs"
+	"slices"
+	"testing"
+
+	"go.uber.org/goleak"
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var precisions = []model.Precision{model.F32, model.F16, model.Int8}
+
+// small has an MLP that is deeper than one product.
+var small = model.Config{Vocab: 301, Context: 128, Width: 72, Heads: 3, Blocks: 2, Inner: sliceDepth + 70, Epsilon: 1e-5}
+
+func randomCheckpoint(t testing.TB, m model.Config) *model.Checkpoint {
+	t.Helper()
+	checkpoint, err := model.Random(m, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return checkpoint
+}
+
+func openRandom(t testing.TB, m model.Config, p model.Precision, threads int) *Backend {
+	t.Helper()
+	config := backend.Config{Weights: p, Slots: 16, Logger: zap.NewNop()}
+	b, err := open(randomCheckpoint(t, m), config, kernelsOf(t, simd.Best), threads)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { b.Close() })
+	return b
+}
+
+// runOf returns n rows of a slot that has a context's worth of pages to itself.
+func runOf(m model.Config, slot, position, n int) backend.Run {
+	run := backend.Run{Slot: slot, Position: position}
+	for i := range n {
+		run.Tokens = append(run.Tokens, int32((position+i)*37%m.Vocab))
+	}
+	for page := range backend.PagesFor(position + n) {
+		run.Pages = append(run.Pages, int32(slot*backend.PagesFor(m.Context)+page))
+	}
+	return run
+}
+
+func runCycle(t testing.TB, b *Backend, c *backend.Cycle) {
+	if err := errors.Join(b.Submit(c), b.Wait(c)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestResultsDependOnNeitherBatchNorThreads(t *testing.T) {
+	const length = 110
+	score := func(b *Backend, chunk int) (logProbs []float32) {
+		for position := 0; position < length; position += chunk {
+			c := &backend.Cycle{Runs: []backend.Run{runOf(small, 0, position, chunk)}}
+			for row := range chunk {
+				c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row, Target: int32(position + row)})
+			}
+			runCycle(t, b, c)
+			for _, result := range c.Results {
+				logProbs = append(logProbs, result.LogProb)
+			}
+		}
+		return logProbs
+	}
+	for _, p := range precisions {
+		want, b := score(openRandom(t, small, p, 1), 1), openRandom(t, small, p, 3)
+		for _, chunk := range []int{2, 11, length} {
+			if got := score(b, chunk); !slices.Equal(got, want) {
+				t.Errorf("%v, %d rows at a time:\n got %v\nwant %v", p, chunk, got, want)
+			}
+		}
+	}
+}
+
+func TestADecodeStepDoesNotAllocate(t *testing.T) {
+	for _, p := range precisions {
+		b, c := openRandom(t, small, p, 2), new(backend.Cycle)
+		for slot, sampler := range []backend.Sampler{
+			{},
+			{Temperature: 0.8, TopK: 40, Repetition: 1.2},
+			{Temperature: 1, TopP: 0.9, MinP: 0.01, Bias: []backend.Bias{{Token: 3, Value: 1}}},
+		} {
+			c.Starts = append(c.Starts, backend.Start{Slot: slot, Sampler: &sampler, Prompt: []int32{0}})
+			c.Runs = append(c.Runs, runOf(small, slot, 0, 1))
+			c.Runs[slot].Pages = runOf(small, slot, 0, small.Context).Pages
+			c.Picks = append(c.Picks, backend.Pick{Row: slot})
+		}
+		runCycle(t, b, c)
+		c.Starts = nil
+		// AllocsPerRun rounds down, so it is given many steps as one run.
+		allocations := testing.AllocsPerRun(1, func() {
+			for range 50 {
+				for i := range c.Runs {
+					c.Runs[i].Position++
+					c.Runs[i].Tokens[0] = backend.LastPick
+				}
+				runCycle(t, b, c)
+			}
+		})
+		if allocations != 0 {
+			t.Errorf("%v: %v allocations in 50 steps", p, allocations)
+		}
+	}
+}
+
+func TestAFailedLoadReportsItsCause(t *testing.T) {
+	checkpoint := randomCheckpoint(t, small)
+	checkpoint.Close()
+	if _, err := New(checkpoint, backend.Config{Slots: 1, Logger: zap.NewNop()}, Options{}); !errors.Is(err, fs.ErrClosed) {
+		t.Errorf("got %v, want %v", err, fs.ErrClosed)
+	}
+}
+
+func TestAClosedBackendRefusesWork(t *testing.T) {
+	b := openRandom(t, small, model.F16, 2)
+	if err := errors.Join(b.Close(), b.Close()); err != nil {
+		t.Fatal(err)
+	}
+	c := &backend.Cycle{Runs: []backend.Run{runOf(small, 0, 0, 1)}}
+	_, readErr := b.ReadBandwidth()
+	for _, err := range []error{b.Submit(c), b.Flush(), b.Wait(c), readErr} {
+		if !errors.Is(err, backend.ErrDeviceLost) {
+			t.Errorf("got %v, want %v", err, backend.ErrDeviceLost)
+		}
+	}
+}

@@ -1,0 +1,141 @@
+package cpu
+
+import (
+	"math"
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// logitRows returns the number of rows whose logits are held at once.
+func logitRows(m model.Config) int {
+	const budget = 32 << 20 // bytes
+	return max(min(blockRows, budget/(4*m.Vocab)), 1)
+}
+
+// selection is the job that answers picks from logits, a task for each.
+type selection struct {
+	b       *Backend
+	logits  rows
+	sources []int32    // the row of the residual stream behind each row of logits
+	picks   []pickedAt // those whose logits are in hand
+}
+
+type pickedAt struct{ pick, logits int }
+
+// answer fills in the results, for as many picks at a time as there is room for
+// logits.
+func (b *Backend) answer(c *backend.Cycle) {
+	c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
+	s, room := &b.selection, logitRows(b.config)
+	for next := 0; next < len(c.Picks); {
+		start := b.now()
+		s.sources, s.picks = s.sources[:0], s.picks[:0]
+		for ; next < len(c.Picks); next++ {
+			pick := &c.Picks[next]
+			row := b.plan.moved[pick.Row]
+			if pick.Want == backend.WantHidden {
+				c.Results[next] = backend.Result{Hidden: b.lastHidden(make([]float32, b.config.Width), row)}
+				continue
+			}
+			at := slices.Index(s.sources, row)
+			if at < 0 {
+				if at = len(s.sources); at == room {
+					break
+				}
+				s.sources = append(s.sources, row)
+			}
+			s.picks = append(s.picks, pickedAt{next, at})
+		}
+		b.logit(s.sources, &s.logits)
+		start = b.record(backend.Logit, 0, start)
+
+		b.pool.run(s, len(s.picks))
+		for _, at := range s.picks {
+			if pick := &c.Picks[at.pick]; pick.Want == backend.WantSample {
+				slot, position := b.destination(pick)
+				slot.keep(position, c.Results[at.pick].Token)
+			}
+		}
+		b.record(backend.Select, 0, start)
+	}
+}
+
+// logit applies the last norm and the head to some rows of the residual stream.
+func (b *Backend) logit(sources []int32, logits *rows) {
+	b.multiply(step{in: &b.residual, gather: sources, norm: &b.weights.headNorm, by: b.weights.head, out: logits, rows: len(sources)})
+}
+
+// lastHidden fills dst with a row's state after the last norm, and returns it.
+func (b *Backend) lastHidden(dst []float32, row int32) []float32 {
+	n := &b.weights.lastNorm
+	b.kernels.Norm(dst, b.residual.row(int(row)), n.gain, n.bias, float32(b.config.Epsilon))
+	return dst
+}
+
+// logitOffset returns what a standardised head leaves out of all of a row's logits.
+func (b *Backend) logitOffset(w *worker, row int32) (offset float32) {
+	hidden := b.lastHidden(w.normed.row(0), row)
+	for i, mean := range b.weights.head.columns.Mean {
+		offset += mean * hidden[i]
+	}
+	return offset
+}
+
+// destination returns where a pick's sampled token will stand.
+func (b *Backend) destination(pick *backend.Pick) (s *slot, position int) {
+	at := b.plan.places[pick.Row]
+	return &b.slots[b.cycle.Runs[at.run].Slot], int(at.position) + 1
+}
+
+func (s *selection) do(worker, task int) {
+	b, k, at := s.b, s.b.kernels, s.picks[task]
+	pick, result := &b.cycle.Picks[at.pick], &b.cycle.Results[at.pick]
+	logits, chooser := s.logits.row(at.logits), &b.workers[worker].chooser
+
+	highest := k.Max(logits)
+	total := k.Mass(logits, lowest, highest, 1)
+	*result = backend.Result{Token: pick.Target}
+	if math.IsNaN(total) {
+		result.LogProb = float32(math.NaN())
+		if pick.Want == backend.WantSample {
+			result.Token = 0
+		}
+		return
+	}
+	logTotal := math.Log(total)
+	logProb := func(logit float32) float32 { return float32(float64(logit) - float64(highest) - logTotal) }
+
+	if pick.Want == backend.WantSample {
+		slot, position := b.destination(pick)
+		var offset float32
+		if slot.sampler.Repetition != 0 {
+			offset = b.logitOffset(b.workers[worker], s.sources[at.logits])
+		}
+		result.Token = chooser.choose(k, slot, logits[:b.sampled], offset, position)
+	} else {
+		result.Rank = int32(rank(k, logits, int(pick.Target)))
+		result.Entropy = float32(logTotal - k.Moment(logits, highest)/total)
+	}
+	result.LogProb = logProb(logits[result.Token])
+	if pick.Top > 0 {
+		top := chooser.likeliest(k, logits, pick.Top)
+		result.Top = make([]backend.Candidate, len(top))
+		for i, e := range top {
+			result.Top[i] = backend.Candidate{Token: e.token, LogProb: logProb(e.logit)}
+		}
+	}
+}
+
+// lowest is at or below every finite logit.
+const lowest = -math.MaxFloat32
+
+// above returns the next float32, which turns "at least" into "more than".
+func above(v float32) float32 { return math.Nextafter32(v, float32(math.Inf(1))) }
+
+// rank returns a token's place in the order by logit and then id, from 1.
+func rank(k *simd.Kernels, logits []float32, token int) int {
+	return 1 + k.Count(logits[:token], logits[token]) + k.Count(logits[token+1:], above(logits[token]))
+}

@@ -1,0 +1,30 @@
+package cpu
+
+import (
+	"slices"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// A slot is what the back end remembers of a sequence that samples.
+type slot struct {
+	sampler backend.Sampler
+	tokens  []int32 // by position; noToken where none was sampled
+	prompt  int     // how many of them were given
+}
+
+const noToken = -1
+
+// start copies its arguments, which belong to a cycle that will be reused.
+func (s *slot) start(sampler *backend.Sampler, prompt []int32, context int) {
+	s.sampler = *sampler
+	s.sampler.Bias, s.sampler.Allowed = slices.Clone(sampler.Bias), slices.Clone(sampler.Allowed)
+	s.tokens, s.prompt = append(slices.Grow(s.tokens[:0], context+1), prompt...), len(prompt)
+}
+
+func (s *slot) keep(position int, token int32) {
+	for len(s.tokens) <= position {
+		s.tokens = append(s.tokens, noToken)
+	}
+	s.tokens[position] = token
+}

@@ -1,0 +1,175 @@
+package desc
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+const (
+	// logitRows is the number of picks whose logits exist at once.
+	logitRows = 128
+	// spareRows follow the rows of each activation buffer, for the largest tile
+	// to read.
+	spareRows = 256
+	// mostSplits bounds the setting solo_splits: a team's lanes gather them.
+	mostSplits = 8
+)
+
+// buffers is a back end's memory on the device, beside the master.
+type buffers struct {
+	plan, report                                *cl.MemObject
+	residual, normed, queries, attended, hidden *cl.MemObject // a row each for a cycle's rows
+	logits                                      *cl.MemObject // or summaries of them
+	targetLogits                                *cl.MemObject
+	history, biases, adjusted                   *cl.MemObject // a row each for the slots
+	mail                                        *cl.MemObject
+	kv                                          []*cl.MemObject // each for kvBlocks blocks
+}
+
+// cycleLimits returns the limits, but for the pages and the queue's. More rows than these make
+// a device no faster.
+func (d *design) cycleLimits() backend.Limits {
+	rows, chunk := 512, 32
+	switch d.path {
+	case tuning.Portable:
+		rows, chunk = 2048, 256
+	case tuning.Tensor:
+		rows, chunk = 8192, 512
+	}
+	slots := d.config.Slots
+	rows = max(min(rows, slots*d.model.Context), slots)
+	return backend.Limits{
+		Slots: slots, Rows: rows, Picks: rows + slots, TopEntries: max(d.model.Vocab, 32*rows),
+		Chunk: min(chunk, rows), Lanes: 1,
+	}
+}
+
+func (d *design) operandBytes() int {
+	if d.vendor > 0 {
+		return 2
+	}
+	return 4
+}
+
+// BlockPageBytes returns the size of one block's KV page.
+func BlockPageBytes(m model.Config, weights model.Precision) int64 {
+	value := 2
+	if weights == model.F32 {
+		value = 4
+	}
+	return int64(2 * sizesOf(m, weights).Attended() * backend.PageSize * value)
+}
+
+func (d *design) pageBytes() int64 { return BlockPageBytes(d.model, d.config.Weights) }
+
+// mailBytes bounds the size of the boxes of mail.h, which checks it.
+func (d *design) mailBytes() int {
+	s := d.sizes
+	letters := 2*s.Attended() + 2*s.Stream() + s.Hidden()/2 + mostSplits*(s.Attended()/2+4*s.Heads)
+	return 8*letters + 16*d.fusedGroups()
+}
+
+// A need is a buffer to be allocated.
+type need struct {
+	buffer **cl.MemObject
+	bytes  int
+	zeroed bool
+}
+
+func (d *design) workBuffers(b *buffers) []need {
+	s, l := d.sizes, d.limits
+	rows, operand := l.Picks+spareRows, d.operandBytes()
+	needs := []need{
+		{&b.plan, 4 * d.mostPlanWords(), false},
+		{&b.residual, rows * s.Stream() * 4, false},
+		{&b.normed, rows * s.Stream() * operand, false},
+		{&b.queries, rows * s.Attended() * operand, false},
+		{&b.attended, rows * s.Attended() * operand, false},
+		{&b.hidden, rows * s.Hidden() * operand, false},
+		{&b.history, l.Slots * (s.Context + 1) * 4, true},
+	}
+	if !d.answers() {
+		return needs
+	}
+	return append(needs,
+		need{&b.report, 4 * d.mostReportWords(), true},
+		need{&b.logits, logitRows * s.Logits() * 4, false},
+		need{&b.targetLogits, l.Picks * 4, false},
+		need{&b.biases, l.Slots * s.Logits() * 4, false},
+		need{&b.adjusted, l.Slots * s.Logits() * 4, false},
+		need{&b.mail, d.mailBytes(), true})
+}
+
+// fixedBytes returns the memory needed beside the KV pages.
+func (d *design) fixedBytes() int64 {
+	total := d.master.Bytes()
+	for _, n := range d.workBuffers(new(buffers)) {
+		total += int64(n.bytes)
+	}
+	return total
+}
+
+func (d *design) leastPages() int { return backend.PagesFor(d.model.Context) + 1 }
+
+func (d *design) leastBytes() int64 {
+	return d.fixedBytes() + int64(d.leastPages())*int64(d.end-d.first)*d.pageBytes()
+}
+
+// LeastBytes returns the device memory that [New] needs for a range of blocks
+// with the smallest KV pool, in any launch mode. It does not call the driver.
+func LeastBytes(device Device, m model.Config, config backend.Config) int64 {
+	automatic := newDesign(device, m, config, Options{})
+	portable := newDesign(device, m, config, Options{Launch: PortableCoils})
+	return max(automatic.leastBytes(), portable.leastBytes())
+}
+
+// fitKV sizes the KV pool, or says that the model does not fit.
+func (d *design) fitKV() error {
+	memory, maxAlloc := cmp.Or(d.options.MemoryBytes, d.device.MemoryBytes), d.device.cl.MaxAllocSize
+	blocks := d.end - d.first
+	pageBytes := int64(blocks) * d.pageBytes()
+	if least := d.leastBytes(); least > memory {
+		return fmt.Errorf("%w: the model needs %d bytes on %s (%s), and %d are available; "+
+			"use smaller weights, or split it over several devices",
+			backend.ErrNoDevice, least, d.device.ID, d.device.Name, memory)
+	}
+	// OpenCL does not say how much memory is free, so half is left to others.
+	free := memory - d.fixedBytes()
+	pages := d.config.Pages(d.model, pageBytes, min(free/2, maxAlloc))
+	d.limits.Pages = max(min(pages, int(free/pageBytes), int(maxAlloc/d.pageBytes())), d.leastPages())
+
+	d.kvBlocks = min(max(int(maxAlloc/(int64(d.limits.Pages)*d.pageBytes())), 1), blocks)
+	for blocks%d.kvBlocks != 0 {
+		d.kvBlocks--
+	}
+	return nil
+}
+
+func (b *Backend) allocate() error {
+	b.buffers.kv = make([]*cl.MemObject, (b.end-b.first)/b.kvBlocks)
+	needs := b.workBuffers(&b.buffers)
+	for i := range b.buffers.kv {
+		needs = append(needs, need{&b.buffers.kv[i], b.limits.Pages * b.kvBlocks * int(b.pageBytes()), false})
+	}
+	for _, n := range needs {
+		buffer, err := b.context.CreateBuffer(cl.MemReadWrite, int64(n.bytes))
+		if err != nil {
+			return err
+		}
+		*n.buffer, b.owned = buffer, append(b.owned, buffer)
+		// A lack of memory shows only when a buffer is first used.
+		touched := int64(4)
+		if n.zeroed {
+			touched = buffer.Size()
+		}
+		if err := b.queue.EnqueueFillBuffer(buffer, 0, 0, touched, nil); err != nil {
+			return err
+		}
+	}
+	return b.queue.Finish()
+}

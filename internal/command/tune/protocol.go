@@ -1,0 +1,36 @@
+package tune
+
+import (
+	"github.com/gptpipe/gptpipe/internal/backend/desc"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// The tuner writes lines of JSON to a child: a setup, then any number of orders.
+// The child gives a reply to each, and exits when its input ends.
+
+// A setup asks a child to build a candidate and load the model.
+type setup struct {
+	Device   string
+	Key      tuning.Key
+	Weights  model.Precision
+	Launch   desc.Launch
+	Settings tuning.Settings
+	CacheDir string
+}
+
+// An order asks for a round of a workload that is not timed, unless the last
+// order was for the same one, and then for some that are.
+type order struct {
+	Workload tuning.Workload
+	Rounds   int
+}
+
+// replyPrefix sets a reply apart from anything that a driver prints.
+const replyPrefix = "gptpipe-reply "
+
+type reply struct {
+	Error        string    `json:",omitempty"`
+	Microseconds []float64 `json:",omitempty"` // for a cycle, in each timed round
+	Answers      []answer  `json:",omitempty"` // of the untimed round and the last one
+}

@@ -1,0 +1,262 @@
+// Package tune fits the OpenCL kernels to a device by a genetic search over the
+// settings that package tuning declares.
+//
+// A candidate may fail to build, give wrong answers, crash the driver or hang, so
+// each runs in a child process ([Serve]) and the tuner itself launches no kernel.
+package tune
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gofrs/flock"
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/backend/desc"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// Options say what to tune, and for how long. Their numbers must be in range.
+type Options struct {
+	Device    string // a list of identical devices; empty for the best and its like
+	Weights   model.Precision
+	Launch    desc.Launch
+	Workloads []tuning.Workload
+
+	Genetics
+	From        tuning.Settings // where the search starts, if not at the defaults
+	Generations int             // of each workload, with those of earlier runs; 0 for no limit
+	Budget      time.Duration   // of this run, shared by the workloads
+	Timeout     time.Duration   // for a candidate to get ready, and again to be timed
+
+	Out      string // the folder of the search; empty for one under CacheDir
+	Resume   bool   // go on with what Out holds, or if it is empty with the latest search
+	CacheDir string // where the winner is saved
+
+	Command  []string // starts a process that calls Serve with the same checkpoint
+	Logger   *zap.Logger
+	Progress func(Progress)      // called by one goroutine at a time
+	Finished func(Outcome) error // called for each workload
+}
+
+// Progress is a note, or else how far a generation has come.
+type Progress struct {
+	Note             string
+	Workload         tuning.Workload
+	Generation       int // from 1
+	Done, Size       int
+	BestMicroseconds float64 // 0 until a candidate succeeds
+}
+
+// An Outcome sums up one workload's search, earlier runs included.
+type Outcome struct {
+	Workload tuning.Workload
+	// Settings are the workload's best, with their Timing. They are the defaults
+	// if there is an Objection to every other.
+	Settings tuning.Settings
+	tuning.Timing
+	Objection string
+
+	Generations, Evaluated int
+	Failures               map[Failure][]string // the reasons
+	Saved                  string               // the file that now holds the settings, if any
+	Plot                   string
+}
+
+type tuner struct {
+	Options
+	setup     setup // but for its device and settings
+	stations  []station
+	reference reference
+	tolerance float64
+	reporting sync.Mutex
+}
+
+// Run tunes each workload in turn. If ctx ends, all results so far are in the
+// folder, and so are the winners of finished workloads in the cache.
+func Run(ctx context.Context, checkpoint *model.Checkpoint, options Options) error {
+	began := time.Now()
+	devices, err := findDevices(options.Device)
+	if err != nil {
+		return err
+	}
+	m, device := checkpoint.Config(), devices[0]
+	t := &tuner{Options: options, setup: setup{Weights: options.Weights, Launch: options.Launch}}
+	// The script's size depends on the path, and on nothing else of the device.
+	script := newScript(tuning.Key{Path: desc.PathOf(device, t.Weights, t.Launch), Vocab: m.Vocab, Context: m.Context})
+	config := script.config(m, t.Weights)
+	if t.setup.Key, err = desc.TuningKey(device, m, config, desc.Options{Launch: t.Launch}); err != nil {
+		return err
+	}
+	for _, d := range devices {
+		t.stations = append(t.stations, newStation(d, desc.LeastBytes(d, m, config)+config.KVBytes))
+	}
+	return t.run(ctx, began, func() (reference, error) { return computeReference(ctx, checkpoint, t.Weights, script) })
+}
+
+func (t *tuner) run(ctx context.Context, began time.Time, computeReference func() (reference, error)) error {
+	key := t.setup.Key
+	if _, err := t.From.Complete(key.Path); err != nil {
+		return fmt.Errorf("%w: the search cannot start there: %w", model.ErrInvalid, err)
+	}
+	release, err := t.claimFolder()
+	if err != nil {
+		return err
+	}
+	defer release()
+	journals := make([]*journal, len(t.Workloads))
+	for i, workload := range t.Workloads {
+		if journals[i], err = openJournal(t.Out, key, workload); err != nil {
+			return err
+		}
+		if len(journals[i].history) > 0 && !t.Resume {
+			return fmt.Errorf("%w: %s already holds a search for %s; resume it, or use another folder", model.ErrInvalid, t.Out, workload)
+		}
+	}
+	t.report(Progress{Note: fmt.Sprintf("tuning %s; results are kept in %s", key.Device, t.Out)})
+	if t.reference, err = computeReference(); err != nil {
+		return err
+	}
+	if err := t.calibrate(ctx); err != nil {
+		return err
+	}
+	for i, j := range journals {
+		share := (t.Budget - time.Since(began)) / time.Duration(len(journals)-i)
+		if err := t.tune(ctx, j, time.Now().Add(share)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// claimFolder settles on the folder of the search, and keeps other tuners out.
+func (t *tuner) claimFolder() (release func(), err error) {
+	// Made first, so that a winner is not found only to have nowhere to go.
+	searches := t.setup.Key.Stem(t.CacheDir)
+	if err := os.MkdirAll(filepath.Dir(searches), 0o700); err != nil {
+		return nil, err
+	}
+	if t.Out == "" {
+		t.Out = filepath.Join(searches, time.Now().UTC().Format("2006-01-02T150405.000"))
+		if earlier, _ := os.ReadDir(searches); t.Resume && len(earlier) > 0 {
+			t.Out = filepath.Join(searches, earlier[len(earlier)-1].Name())
+		}
+	}
+	if err := os.MkdirAll(t.Out, 0o755); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(t.Out, ".lock"))
+	if locked, err := lock.TryLock(); err != nil {
+		return nil, err
+	} else if !locked {
+		return nil, fmt.Errorf("another tuner is using %s", t.Out)
+	}
+	// The kernels of hundreds of candidates do not belong in the user's cache.
+	t.setup.CacheDir = filepath.Join(t.Out, ".gptpipe-kernels")
+	return func() { _ = errors.Join(os.RemoveAll(t.setup.CacheDir), lock.Unlock()) }, nil
+}
+
+func (t *tuner) tune(ctx context.Context, j *journal, deadline time.Time) error {
+	s := newSpace(j.key, j.workload)
+	current := tuning.Lookup(j.key, t.CacheDir, t.Logger)[0]
+	starts := []tuning.Settings{s.project(nil), s.project(current.Settings)}
+	if t.From != nil {
+		starts = []tuning.Settings{s.project(t.From)}
+	}
+	outcome := Outcome{Workload: j.workload, Failures: make(map[Failure][]string)}
+	searchErr := t.search(ctx, j, starts, deadline)
+	outcome.Plot = filepath.Join(t.Out, string(j.workload)+".svg")
+	if err := errors.Join(searchErr, os.WriteFile(outcome.Plot, plot(j), 0o644)); err != nil {
+		return err
+	}
+	err := t.confirm(ctx, j, current.Settings, &outcome)
+	if errors.Is(err, errDefender) && current.Source != tuning.FromDefault {
+		t.Logger.Warn("the tuning in force is dropped", zap.String("tuning", current.Source), zap.Error(err))
+		current.Result = tuning.Result{}
+		err = t.confirm(ctx, j, nil, &outcome)
+	}
+	if err != nil {
+		return err
+	}
+	if outcome.Objection == "" || outdone(j, current) {
+		if outcome.Saved, err = t.save(current.Result, outcome); err != nil {
+			return err
+		}
+	}
+	for _, trial := range j.ranked() {
+		if outcome.Evaluated++; !trial.succeeded() {
+			outcome.Failures[trial.Failure] = append(outcome.Failures[trial.Failure], trial.Reason)
+		}
+	}
+	outcome.Generations = len(j.history)
+	return t.Finished(outcome)
+}
+
+// search breeds and measures until a limit is reached or the space is used up.
+func (t *tuner) search(ctx context.Context, j *journal, starts []tuning.Settings, deadline time.Time) error {
+	for {
+		if len(j.unfinished()) == 0 {
+			if len(j.history) > 0 && (t.Generations > 0 && len(j.history) >= t.Generations || time.Now().After(deadline)) {
+				return nil
+			}
+			generation := t.next(newSpace(j.key, j.workload), j.history, starts)
+			if len(generation) == 0 {
+				return nil
+			}
+			j.history = append(j.history, generation)
+			if err := j.save(generation[0]); err != nil {
+				return err
+			}
+		}
+		limit := deadline
+		if len(j.history) == 1 {
+			limit = time.Time{} // the first generation always finishes
+		}
+		if err := t.evaluate(ctx, j, limit); err != nil || len(j.unfinished()) > 0 {
+			return err
+		}
+	}
+}
+
+// outdone reports whether a search found that the settings in force fail, or are
+// slower than the defaults, as those of another device may be.
+func outdone(j *journal, current tuning.Choice) bool {
+	if current.Source != tuning.FromDefault && current.Settings == nil {
+		return true // they were dropped
+	}
+	s := newSpace(j.key, j.workload)
+	inForce, defaults := j.find(s.project(current.Settings)), j.find(s.project(nil))
+	return inForce != nil && defaults != nil && inForce != defaults && defaults.succeeded() &&
+		(inForce.Failure != "" || inForce.Microseconds > defaults.Microseconds)
+}
+
+// save puts a workload's settings in force, and keeps those of the others.
+func (t *tuner) save(current tuning.Result, outcome Outcome) (string, error) {
+	result := tuning.Result{
+		Key:      t.setup.Key,
+		Settings: merged(current.Settings, outcome.Settings),
+		Timings:  make(map[tuning.Workload]tuning.Timing),
+	}
+	if current.Key == result.Key {
+		maps.Copy(result.Timings, current.Timings)
+	}
+	result.Timings[outcome.Workload] = outcome.Timing
+	return tuning.Save(result, t.CacheDir)
+}
+
+func (t *tuner) report(p Progress) {
+	t.reporting.Lock()
+	defer t.reporting.Unlock()
+	t.Progress(p)
+}
+
+// Failed returns the number of candidates that failed.
+func (o *Outcome) Failed() int { return len(slices.Concat(slices.Collect(maps.Values(o.Failures))...)) }

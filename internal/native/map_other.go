@@ -1,7 +1,0 @@
-//go:build !unix && !windows
-
-package native
-
-func mapMemory(size int, _ density) ([]byte, error) { return make([]byte, size), nil }
-
-func unmapMemory([]byte) error { return nil }

@@ -1,9 +1,0 @@
-//go:build !linux
-
-package native
-
-func allowedCores() int { return 0 }
-
-func yieldCore() bool { return false }
-
-func systemMemory() int64 { return 0 }

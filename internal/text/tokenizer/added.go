@@ -1,0 +1,131 @@
+package tokenizer
+
+import (
+	"encoding/json"
+	"errors"
+	"iter"
+	"slices"
+	"sort"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// maxAddedBytes bounds the work of matching at each byte of a text.
+const maxAddedBytes = 1 << 10
+
+// addedToken is a token that is matched in the text as a whole, before words are
+// split and merged.
+type addedToken struct {
+	ID         int    `json:"id"`
+	Content    string `json:"content"`
+	Special    bool   `json:"special"`
+	SingleWord bool   `json:"single_word"` // not where it touches a letter or digit
+	StripLeft  bool   `json:"lstrip"`      // takes the white space before it
+	StripRight bool   `json:"rstrip"`      // takes the white space after it
+	Normalized bool   `json:"normalized"`  // matched after those that are not
+}
+
+// UnmarshalJSON accepts an object, or the bare string that names a special token.
+func (a *addedToken) UnmarshalJSON(data []byte) error {
+	type fields addedToken
+	var into any = (*fields)(a)
+	if data[0] == '"' {
+		into = &a.Content
+	}
+	if err := json.Unmarshal(data, into); err != nil {
+		return err
+	}
+	if a.Content == "" && data[0] == '{' && !strings.Contains(string(data), `"content"`) {
+		return errors.New("an added token has no content")
+	}
+	return nil
+}
+
+// addedSet finds added tokens in a text.
+type addedSet struct {
+	tokens []addedToken // sorted by content
+	begins [256]bool    // whether any token begins with the byte
+}
+
+func newAddedSet(tokens []addedToken) (addedSet, error) {
+	set := addedSet{tokens: tokens}
+	slices.SortFunc(tokens, func(a, b addedToken) int { return strings.Compare(a.Content, b.Content) })
+	for _, token := range tokens {
+		if len(token.Content) > maxAddedBytes {
+			return set, corrupt("added token %.40q is over the limit of %d bytes", token.Content, maxAddedBytes)
+		}
+		set.begins[token.Content[0]] = true
+	}
+	return set, nil
+}
+
+// split yields the parts of a text in order, none of them empty: each added token
+// with its id, and each stretch between them with none.
+func (s *addedSet) split(text string, special bool) iter.Seq2[span, int] {
+	return func(yield func(span, int) bool) {
+		done := 0
+		for start, token := range s.matches(text) {
+			end := start + len(token.Content)
+			if token.Special && !special || token.SingleWord && touchesWord(text[:start], text[end:]) {
+				continue
+			}
+			if token.StripLeft {
+				start = done + len(strings.TrimRightFunc(text[done:max(done, start)], isSpace))
+			}
+			if token.StripRight {
+				end = max(end, done)
+				end += runLength(text[end:], space)
+			}
+			if done < start && !yield(span{done, start}, none) || start < end && !yield(span{start, end}, token.ID) {
+				return
+			}
+			done = end
+		}
+		if done < len(text) {
+			yield(span{done, len(text)}, none)
+		}
+	}
+}
+
+// matches yields the leftmost, longest tokens that do not overlap, with their offsets.
+func (s *addedSet) matches(text string) iter.Seq2[int, *addedToken] {
+	return func(yield func(int, *addedToken) bool) {
+		for at := 0; at < len(text) && len(s.tokens) > 0; at++ {
+			if !s.begins[text[at]] {
+				continue
+			}
+			if token := s.longestPrefix(text[at:]); token != nil {
+				if !yield(at, token) {
+					return
+				}
+				at += len(token.Content) - 1
+			}
+		}
+	}
+}
+
+// longestPrefix walks the sorted tokens as a trie: each byte narrows them.
+func (s *addedSet) longestPrefix(text string) (longest *addedToken) {
+	left := s.tokens
+	for depth := 0; depth < len(text) && len(left) > 0; depth++ {
+		left = left[sort.Search(len(left), func(i int) bool { return left[i].Content[depth] >= text[depth] }):]
+		left = left[:sort.Search(len(left), func(i int) bool { return left[i].Content[depth] > text[depth] })]
+		if len(left) > 0 && len(left[0].Content) == depth+1 {
+			longest, left = &left[0], left[1:]
+		}
+	}
+	return longest
+}
+
+func touchesWord(before, after string) bool {
+	last, _ := utf8.DecodeLastRuneInString(before)
+	first, _ := utf8.DecodeRuneInString(after)
+	return isWordCharacter(last) || isWordCharacter(first)
+}
+
+// isWordCharacter is \w as Unicode Technical Standard 18 defines it.
+func isWordCharacter(r rune) bool {
+	return classOf(r) == letter ||
+		unicode.In(r, unicode.M, unicode.Nd, unicode.Nl, unicode.Pc, unicode.Other_Alphabetic, unicode.Join_Control)
+}

@@ -1,0 +1,149 @@
+package tokenizer
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const endOfText = "<|endoftext|>"
+
+// settings is what transformers lays over a tokenizer's vocabulary.
+type settings struct {
+	Class       string             `json:"tokenizer_class"`
+	PrefixSpace bool               `json:"add_prefix_space"`
+	AddStart    bool               `json:"add_bos_token"`
+	Added       map[int]addedToken `json:"added_tokens_decoder"`
+	specialTokens
+
+	legacyAdded map[string]int // added_tokens.json
+}
+
+// specialTokens is the part of the settings that special_tokens_map.json may hold.
+type specialTokens struct {
+	Start      *addedToken `json:"bos_token"`
+	End        *addedToken `json:"eos_token"`
+	Unknown    *addedToken `json:"unk_token"`
+	Separator  *addedToken `json:"sep_token"`
+	Padding    *addedToken `json:"pad_token"`
+	Classifier *addedToken `json:"cls_token"`
+	Mask       *addedToken `json:"mask_token"`
+	Additional tokenList   `json:"additional_special_tokens"`
+	Extra      tokenList   `json:"extra_special_tokens"`
+}
+
+// tokenList is a list of tokens, or an object that gives each a role.
+type tokenList []addedToken
+
+func (l *tokenList) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*[]addedToken)(l))
+	}
+	var roles map[string]addedToken
+	err := json.Unmarshal(data, &roles)
+	for _, role := range slices.Sorted(maps.Keys(roles)) {
+		*l = append(*l, roles[role])
+	}
+	return err
+}
+
+func readSettings(files fs.FS) (*settings, error) {
+	var s settings
+	var model struct {
+		Class string `json:"tokenizer_class"`
+	}
+	// The model's reader judges config.json; here it only stands in for a class.
+	_ = readJSON(files, "config.json", &model)
+	if err := readOptional(files, "tokenizer_config.json", &s); err != nil {
+		return nil, err
+	}
+	s.Class = cmp.Or(s.Class, model.Class)
+	if s.Added != nil {
+		return &s, nil // added_tokens_decoder supersedes the two older files
+	}
+	return &s, cmp.Or(
+		readOptional(files, "special_tokens_map.json", &s.specialTokens),
+		readOptional(files, "added_tokens.json", &s.legacyAdded))
+}
+
+func readOptional(files fs.FS, name string, into any) error {
+	if err := readJSON(files, name, into); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// family is "GPT2" for both GPT2Tokenizer and GPT2TokenizerFast.
+func (s *settings) family() string {
+	return strings.TrimSuffix(strings.TrimSuffix(s.Class, "Fast"), "Tokenizer")
+}
+
+// isGeneric reports whether transformers takes tokenizer.json as it stands.
+func (s *settings) isGeneric() bool {
+	return s.family() == "PreTrained" || s.Class == "TokenizersBackend"
+}
+
+// named lists the special tokens in the order that transformers adds them: start,
+// end, unknown and the rest. One that is not set has no content.
+func (s *settings) named() []addedToken {
+	var tokens []addedToken
+	for i, token := range []*addedToken{s.Start, s.End, s.Unknown, s.Separator, s.Padding, s.Classifier, s.Mask} {
+		switch {
+		case token != nil:
+			tokens = append(tokens, *token)
+		case i < 3 && !s.isGeneric():
+			tokens = append(tokens, addedToken{Content: endOfText})
+		default:
+			tokens = append(tokens, addedToken{})
+		}
+	}
+	return slices.Concat(tokens, s.Additional, s.Extra)
+}
+
+// addedTokens merges the settings' added tokens with those of tokenizer.json.
+func (s *settings) addedTokens(fromPipeline []addedToken) []addedToken {
+	byID, isNamed := make(map[int]addedToken), s.namedSet()
+	for _, content := range slices.Sorted(maps.Keys(s.legacyAdded)) {
+		byID[s.legacyAdded[content]] = addedToken{Content: content, Normalized: !isNamed[content]}
+	}
+	for _, token := range fromPipeline {
+		byID[token.ID] = token
+	}
+	maps.Copy(byID, s.Added)
+	var tokens []addedToken
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		tokens = append(tokens, byID[id])
+	}
+	return tokens
+}
+
+func (s *settings) namedSet() map[string]bool {
+	set := make(map[string]bool)
+	for _, token := range s.named() {
+		set[token.Content] = true
+	}
+	return set
+}
+
+// addSpecialTokens marks the named tokens as special, and adds those not yet added.
+func (s *settings) addSpecialTokens(d *description) {
+	named, isNamed, isAdded := s.named(), s.namedSet(), make(map[string]bool)
+	for i := range d.added {
+		token := &d.added[i]
+		token.Special = token.Special || isNamed[token.Content]
+		isAdded[token.Content] = true
+	}
+	for _, token := range named {
+		// A vocabulary that never had the default marker has no row in the model for it.
+		if isAdded[token.Content] || token.Content == endOfText && d.idOf(endOfText) == none {
+			continue
+		}
+		token.Special, isAdded[token.Content] = true, true
+		d.added = append(d.added, token)
+	}
+	d.start, d.end = named[0].Content, named[1].Content
+}
