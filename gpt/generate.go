@@ -152,6 +152,10 @@ func (m *Model) newGeneration(request *Request) (*generation, error) {
 		MaxTokens: request.MaxTokens,
 		Sampling:  request.Sampling,
 	}}
+	if m.tokenizer != nil {
+		// A padded vocabulary has rows that the tokenizer cannot spell.
+		g.job.SampleBelow = max(m.tokenizer.Size(), m.config.EndToken+1)
+	}
 	if end := m.config.EndToken; end >= 0 && !request.IgnoreEndOfText {
 		g.job.EndTokens = []int32{int32(end)}
 	}

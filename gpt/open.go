@@ -86,34 +86,10 @@ func New(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*
 	return m, nil
 }
 
-// paddedTo divides every vocabulary that was padded for speed, such as 50,304.
-const paddedTo = 8
-
 // load reads the tokenizer and the weights side by side.
-//
-// The pipe must not sample rows that the tokenizer cannot spell, and is told
-// their number when it opens. So a vocabulary that looks padded waits for the
-// tokenizer, and the rare one that has spare rows all the same is loaded again.
 func (m *Model) load(checkpoint *model.Checkpoint, config pipe.Config) (err error) {
 	loaded := make(chan error, 1)
 	go func() { loaded <- m.loadTokenizer(checkpoint.Files()) }()
-	if checkpoint.Config().Vocab%paddedTo != 0 {
-		m.pipe, err = pipe.Open(checkpoint, config)
-	}
-	if err = cmp.Or(err, <-loaded); err != nil {
-		return err
-	}
-	if m.tokenizer != nil && m.tokenizer.Size() < m.config.Vocab {
-		config.Tokens = max(m.tokenizer.Size(), m.config.EndToken+1)
-	}
-	if m.pipe != nil {
-		if config.Tokens == 0 {
-			return nil
-		}
-		if err = m.pipe.Close(); err != nil {
-			return err
-		}
-	}
 	m.pipe, err = pipe.Open(checkpoint, config)
-	return err
+	return cmp.Or(err, <-loaded)
 }

@@ -39,7 +39,8 @@ typedef struct {
   uint key_low, key_high; // of this position's random numbers
   float repetition, presence, frequency;
   int prompt_length;
-  int biased; // the slot has a row of biases
+  int biased;  // the slot has a row of biases
+  int sampled; // only ids below it may be sampled; at most VOCAB
 } Pick;
 
 typedef struct {

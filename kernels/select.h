@@ -44,7 +44,8 @@ INLINE void adjust(global float *adjusted, global const float *logits, global co
       logit = logit > 0 ? logit / settings.repetition : logit * settings.repetition;
     if (sampled)
       logit -= settings.presence + sampled * settings.frequency;
-    counts[id] = as_int(id < SAMPLED && bias != -INFINITY ? clamp(logit + bias, -1e38f, 1e38f) : -INFINITY);
+    const bool allowed = id < settings.sampled && bias != -INFINITY;
+    counts[id] = as_int(allowed ? clamp(logit + bias, -1e38f, 1e38f) : -INFINITY);
   }
   meet_globally();
 }
@@ -112,7 +113,7 @@ INLINE ulong draw(Leaders leaders, ulong best, global const Pick *pick, local Sc
 // Returns the key of the sampled token. `best` is from a survey of the logits.
 INLINE ulong sample(global const float *logits, ulong best, global const Pick *pick, int position,
                     Slots slots, local Ranking *ranking, local Scratch *scratch) {
-  if (SAMPLED < VOCAB || pick->biased || penalises(pick)) {
+  if (pick->sampled < VOCAB || pick->biased || penalises(pick)) {
     global float *adjusted = slots.adjusted + (size_t)pick->slot * LOGITS;
     adjust(adjusted, logits, pick, position, slots);
     logits = adjusted;
@@ -169,7 +170,7 @@ INLINE void select_pick(global const Plan *plan, int index, global const float *
   } else {
     // Logits that are not finite can rank a padding row first.
     result.token =
-        min(key_id(sample(logits, all.best, pick, position, slots, ranking, scratch)), SAMPLED - 1);
+        min(key_id(sample(logits, all.best, pick, position, slots, ranking, scratch)), pick->sampled - 1);
     result.logprob = (logits[result.token] - top) - log_mass;
     if (ITEM == 0 && !stalled)
       slots.history[history_at(pick->slot, position + 1)] = result.token;

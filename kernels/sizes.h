@@ -5,7 +5,7 @@
 //   STREAM      the residual stream, of which WIDTH values are real
 //   HEADS, HEAD attention heads, and the size of one
 //   INNER       the MLP's hidden layer
-//   LOGITS      the head's rows, of which VOCAB are real and SAMPLED may be drawn
+//   LOGITS      the head's rows, of which VOCAB are real
 //   CONTEXT, EPSILON, ACTIVATION
 // From the back end:
 //   PRECISION   of the blocks' matrices; TABLE_PRECISION of the embedding and the head

@@ -172,7 +172,7 @@ func TestStagesConform(t *testing.T) {
 	}
 	eachChain(t, []int{1, 2, 3, 8}, func(t *testing.T, config Config) {
 		conformance.Run(t, func(checkpoint *model.Checkpoint, c backend.Config) (backend.Backend, error) {
-			config.Weights, config.MaxRunning, config.KVBytes, config.Tokens, config.Logger = c.Weights, c.Slots, c.KVBytes, c.Tokens, c.Logger
+			config.Weights, config.MaxRunning, config.KVBytes, config.Logger = c.Weights, c.Slots, c.KVBytes, c.Logger
 			device, info, err := (&loader{thisMachine(), checkpoint, config}).load()
 			if err == nil && len(info.Stages) != config.Stages {
 				t.Errorf("opened as %+v", info.Stages)

@@ -24,6 +24,10 @@ type Job struct {
 	// EndTokens are the ids that end a sample, usually just end-of-text.
 	EndTokens []int32
 	Sampling  Sampling
+	// SampleBelow limits sampling to the ids below it, as Config.Tokens does for
+	// all jobs; the lower limit applies, and 0 sets none. It keeps out the rows of
+	// a padded vocabulary, which no tokenizer can spell.
+	SampleBelow int
 
 	// Continues marks a further part of some work whose first job was accepted,
 	// such as the next window of a long text. It waits its turn like any job,

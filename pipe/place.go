@@ -164,7 +164,7 @@ func (l *loader) backendConfig(firstBlock, blocks int) backend.Config {
 	c := l.config
 	return backend.Config{
 		Weights: c.Weights, FirstBlock: firstBlock, Blocks: blocks,
-		Slots: c.MaxRunning, KVBytes: c.KVBytes, Tokens: c.Tokens, Logger: c.Logger,
+		Slots: c.MaxRunning, KVBytes: c.KVBytes, Logger: c.Logger,
 	}
 }
 

@@ -33,6 +33,7 @@ func (s *Sampling) sampler(vocab, sampled int) (backend.Sampler, error) {
 		return backend.Sampler{}, err
 	}
 	out := backend.Sampler{
+		Below:     sampled,
 		Seed:      rand.Uint64N(drawnSeeds),
 		Presence:  clamp(s.PresencePenalty, -strongest, strongest),
 		Frequency: clamp(s.FrequencyPenalty, -strongest, strongest),

@@ -1,6 +1,7 @@
 package pipe
 
 import (
+	"cmp"
 	"container/list"
 	"fmt"
 	"slices"
@@ -83,7 +84,8 @@ func newTask(job Job, m model.Config, config Config) (*task, error) {
 	if err := job.check(m); err != nil {
 		return nil, err
 	}
-	sampler, err := job.Sampling.sampler(m.Vocab, backend.Config{Tokens: config.Tokens}.Sampled(m))
+	sampled := min(m.Vocab, cmp.Or(config.Tokens, m.Vocab), cmp.Or(job.SampleBelow, m.Vocab))
+	sampler, err := job.Sampling.sampler(m.Vocab, sampled)
 	if err != nil {
 		return nil, err
 	}
@@ -140,6 +142,8 @@ func (j *Job) check(m model.Config) error {
 		return fmt.Errorf("%w: Samples is %d; it must not be negative", ErrInvalid, j.Samples)
 	case j.MaxTokens < 0:
 		return fmt.Errorf("%w: MaxTokens is %d; it must not be negative", ErrInvalid, j.MaxTokens)
+	case j.SampleBelow < 0:
+		return fmt.Errorf("%w: SampleBelow is %d; it must not be negative", ErrInvalid, j.SampleBelow)
 	case j.Top < 0 || j.Top > m.Vocab:
 		return fmt.Errorf("%w: Top is %d; it must be from 0 to the vocabulary's size, %d", ErrInvalid, j.Top, m.Vocab)
 	}

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
 )
 
 func TestBadJobsAreRefusedByName(t *testing.T) {
@@ -23,6 +24,7 @@ func TestBadJobsAreRefusedByName(t *testing.T) {
 			"no Pooling 3":                          {Prompt: one, Pooling: 3},
 			"Samples is -1":                         {Prompt: one, Samples: -1},
 			"MaxTokens is -1":                       {Prompt: one, MaxTokens: -1},
+			"SampleBelow is -1":                     {Prompt: one, SampleBelow: -1},
 			"Top is 51":                             {Prompt: one, Top: 51},
 			"EndTokens holds the token id 50":       {Prompt: one, EndTokens: []int32{50}},
 			"Temperature is -1":                     sampling(Sampling{Temperature: -1}),
@@ -51,6 +53,21 @@ func TestBadJobsAreRefusedByName(t *testing.T) {
 	})
 }
 
+func TestTheLowestLimitOnSampledIDsApplies(t *testing.T) {
+	for _, c := range []struct{ config, job, want int }{
+		{0, 0, 50}, {40, 0, 40}, {0, 30, 30}, {40, 30, 30}, {20, 30, 20}, {60, 70, 50},
+	} {
+		job := Job{Prompt: []int32{1}, Samples: 1, SampleBelow: c.job}
+		task, err := newTask(job, model.Config{Vocab: 50, Context: 8}, Config{Tokens: c.config})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := task.sampler.Sampled(50); got != c.want {
+			t.Errorf("Config.Tokens %d and Job.SampleBelow %d allow %d ids, want %d", c.config, c.job, got, c.want)
+		}
+	}
+}
+
 func TestSamplingIsBroughtIntoTheDevicesRanges(t *testing.T) {
 	for name, c := range map[string]struct {
 		in   Sampling
@@ -69,7 +86,7 @@ func TestSamplingIsBroughtIntoTheDevicesRanges(t *testing.T) {
 			backend.Sampler{Bias: []backend.Bias{{Token: 2, Value: 0.5}, {Token: 9, Value: -1e9}}, Allowed: []int32{3, 7}},
 		},
 	} {
-		c.in.Seed = new(uint64(0))
+		c.in.Seed, c.want.Below = new(uint64(0)), 40
 		if got, err := c.in.sampler(50, 40); err != nil || !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, %v; want %+v", name, got, err, c.want)
 		}

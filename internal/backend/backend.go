@@ -79,9 +79,6 @@ type Config struct {
 	// for Slots full contexts, or what the device can spare if that is less.
 	// There is always room for one full context and one more page.
 	KVBytes int64
-	// Tokens is the number of ids that may be sampled, or 0 for all. Rows of a
-	// padded vocabulary beyond it still count in the softmax.
-	Tokens int
 
 	Logger *zap.Logger // never nil
 }
@@ -92,14 +89,6 @@ func (c Config) Range(m model.Config) (first, end int) {
 		return c.FirstBlock, m.Blocks
 	}
 	return c.FirstBlock, c.FirstBlock + c.Blocks
-}
-
-// Sampled returns the number of ids that may be sampled.
-func (c Config) Sampled(m model.Config) int {
-	if c.Tokens == 0 {
-		return m.Vocab
-	}
-	return min(c.Tokens, m.Vocab)
 }
 
 // Pages returns the size of the KV pool, given the bytes of a page and the

@@ -9,7 +9,7 @@ const TopPSlack = 1e-6
 const MinTemperature = 1e-20
 
 // A Sampler says how a slot chooses tokens. Every back end takes these steps on
-// the float32 logits of the ids below [Config.Sampled]:
+// the float32 logits of the ids below [Sampler.Sampled]:
 //
 //  1. A logit whose token is in the prompt or was sampled is divided by
 //     Repetition if positive, and multiplied by it otherwise.
@@ -25,6 +25,11 @@ const MinTemperature = 1e-20
 //  8. The token with the highest log(weight) − log(−log(u)) is chosen, where u
 //     is its [Uniform]. This is the Gumbel-max form of a weighted draw.
 type Sampler struct {
+	// Below limits sampling to the ids below it; 0 allows the whole vocabulary.
+	// The other ids, such as a vocabulary's padding, still count in the softmax
+	// that gives log-probabilities. Bias and Allowed name only ids below it.
+	Below int
+
 	Temperature float32 // 0, or at least MinTemperature
 	TopK        int     // 0 is off; less than the number of ids
 	TopP        float32 // 0 is off; less than 1
@@ -42,6 +47,14 @@ type Sampler struct {
 type Bias struct {
 	Token int32
 	Value float32
+}
+
+// Sampled returns the number of ids that may be sampled from a vocabulary.
+func (s *Sampler) Sampled(vocab int) int {
+	if s.Below == 0 {
+		return vocab
+	}
+	return min(s.Below, vocab)
 }
 
 // Penalises reports whether the slot's earlier tokens change its logits.

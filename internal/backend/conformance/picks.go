@@ -15,7 +15,7 @@ func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *referenc
 	}
 	ids := o.model.Vocab
 	if pick.Want == backend.WantSample {
-		ids = o.config.Sampled(o.model)
+		ids = slot.sampler.Sampled(o.model.Vocab)
 	}
 	if got.Token < 0 || int(got.Token) >= ids {
 		return fmt.Errorf("token %d is not among the %d ids", got.Token, ids)

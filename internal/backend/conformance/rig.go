@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"hash/fnv"
 	"math/rand/v2"
 	"path"
@@ -17,6 +18,7 @@ type rig struct {
 	backend backend.Backend
 	limits  backend.Limits
 	tier    Tier
+	sampled int // ids that may be sampled, unless a sampler sets its own limit
 	rng     *rand.Rand
 
 	freeSlots, freePages []int
@@ -33,6 +35,7 @@ func newRig(t testing.TB, b backend.Backend, s subject, config backend.Config, t
 		backend: b,
 		limits:  b.Info().Limits,
 		tier:    tier,
+		sampled: cmp.Or(s.below, s.config.Vocab),
 		rng:     rand.New(rand.NewPCG(name.Sum64(), 0)),
 	}
 	// Slots and pages have a generator of their own: their number varies with the
@@ -153,6 +156,9 @@ func (r *rig) prefill(s *sequence, n int) {
 // start adds the last n tokens of a prompt to c, and samples after them.
 func (r *rig) start(c *backend.Cycle, s *sequence, n int, sampler backend.Sampler) {
 	row := r.feed(c, s, n) + n - 1
+	if sampler.Below == 0 && r.sampled < r.model.Vocab {
+		sampler.Below = r.sampled
+	}
 	c.Starts = append(c.Starts, backend.Start{Slot: s.slot, Sampler: &sampler, Prompt: slices.Clone(s.text[:s.position])})
 	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row})
 }

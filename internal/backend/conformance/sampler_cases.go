@@ -15,7 +15,7 @@ type namedSampler struct {
 // everySampler has each step of the sampler alone and at its edges. The last
 // has them all. Penalties come with few allowed tokens, so that tokens repeat.
 func everySampler(r *rig) []namedSampler {
-	ids := r.config.Sampled(r.model)
+	ids := r.sampled
 	few := []int32{int32(ids - 1), 0, 7, int32(ids / 2), 3} // texts hold 0, and the last id unless it is padding
 	var most []int32
 	var bias []backend.Bias
@@ -57,6 +57,8 @@ func everySampler(r *rig) []namedSampler {
 		{"presence", backend.Sampler{Temperature: 0.5, Presence: 3.3, Allowed: few}},
 		{"frequency", backend.Sampler{Frequency: 1.9, Allowed: few}},
 		{"frequency_rewards", backend.Sampler{Temperature: 1, Presence: -3.1, Frequency: -0.7}},
+		{"below_greedy", backend.Sampler{Below: 2}},
+		{"below_with_top_k", backend.Sampler{Temperature: 9, TopK: 4, Below: ids / 2}},
 		{"every_step", backend.Sampler{
 			Temperature: 1.3, TopK: min(12, ids-1), TopP: 0.9, MinP: 0.05,
 			Repetition: 1.3, Presence: 0.4, Frequency: 0.3, Bias: bias[len(bias)/2:], Allowed: most,
@@ -189,7 +191,7 @@ func chiSquare(r *rig) {
 	const n = 1000
 	row := r.rows(&backend.Cycle{Runs: []backend.Run{{Tokens: []int32{0}, Pages: []int32{0}}}})
 	r.sheet.predict(row)
-	logits := r.sheet.predictions[row[0]].logits[:r.config.Sampled(r.model)]
+	logits := r.sheet.predictions[row[0]].logits[:r.sampled]
 
 	for _, sampler := range []backend.Sampler{{Temperature: 1}, {Temperature: 0.7, TopK: 40, TopP: 0.9}} {
 		kept := (&slot{sampler: &sampler}).contenders(logits)

@@ -14,6 +14,7 @@ type subject struct {
 	config     model.Config
 	weights    weights
 	backend    backend.Config
+	below      int // the [backend.Sampler.Below] of samplers that set none
 	precisions []model.Precision
 	cases      []testCase
 }
@@ -41,19 +42,19 @@ func subjects(tier Tier) []subject {
 		odd := awkward(shape(40, 2, 53, 2, 67, 37))
 		round := shape(64, 1, 128, 1, 131, 40)
 		return []subject{
-			{"odd", odd, random, backend.Config{Slots: 4, Tokens: 61}, all, tinyCases()},
-			{"round", round, random, backend.Config{Slots: 4}, narrow, tinyCases()},
-			{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, f32, rangeCases()[:1]},
-			{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, f32, rangeCases()[:1]},
+			{"odd", odd, random, backend.Config{Slots: 4}, 61, all, tinyCases()},
+			{"round", round, random, backend.Config{Slots: 4}, 0, narrow, tinyCases()},
+			{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, f32, rangeCases()[:1]},
+			{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, 0, f32, rangeCases()[:1]},
 		}
 	case Large:
 		small := shape(768, 12, 3072, 2, 50257, 1024)
 		slots := backend.Config{Slots: 66}
 		return []subject{
-			{"small", small, random, slots, all, whole},
-			{"xl", shape(1600, 25, 6400, 1, 3001, 200), random, slots, narrow, shapeOnly},
-			{"width1088", shape(1088, 17, 4352, 1, 1009, 100), random, slots, f16, shapeOnly},
-			{"steps", small, steps, backend.Config{Slots: 66, Tokens: 50250}, f16, stepCases()},
+			{"small", small, random, slots, 0, all, whole},
+			{"xl", shape(1600, 25, 6400, 1, 3001, 200), random, slots, 0, narrow, shapeOnly},
+			{"width1088", shape(1088, 17, 4352, 1, 1009, 100), random, slots, 0, f16, shapeOnly},
+			{"steps", small, steps, backend.Config{Slots: 66}, 50250, f16, stepCases()},
 		}
 	}
 
@@ -69,20 +70,20 @@ func subjects(tier Tier) []subject {
 	slots := backend.Config{Slots: 42}
 	ending := append(rangeCases(), testCase{"input_not_finite", inputNotFinite})
 	return []subject{
-		{"round", round, random, slots, all, whole},
-		{"odd", odd, random, backend.Config{Slots: 42, Tokens: 301}, all, whole},
-		{"head80", head80, random, slots, f32, shapeOnly},
-		{"head7", head7, random, slots, f32, shapeOnly},
-		{"least_memory", odd, random, backend.Config{Slots: 1, KVBytes: 1}, f32, leastCases()},
-		{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, all, rangeCases()},
-		{"middle_block", odd, random, backend.Config{Slots: 4, FirstBlock: 1, Blocks: 1}, all, rangeCases()},
-		{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, all, ending},
-		{"last_round_block", round, random, backend.Config{Slots: 4, FirstBlock: 1}, narrow, ending},
-		{"steps", round, steps, backend.Config{Slots: 42, Tokens: 1024}, floats, stepCases()},
-		{"int8_steps", round, steps, backend.Config{Slots: 42, Tokens: 1024}, all[2:], tieCases()},
-		{"low_logits", round, lowSteps, slots, floats, tieCases()},
-		{"extremes", round, extremes, slots, all, extremeCases()},
-		{"not_finite", bare, hollow, slots, f16, notFiniteCases()},
+		{"round", round, random, slots, 0, all, whole},
+		{"odd", odd, random, backend.Config{Slots: 42}, 301, all, whole},
+		{"head80", head80, random, slots, 0, f32, shapeOnly},
+		{"head7", head7, random, slots, 0, f32, shapeOnly},
+		{"least_memory", odd, random, backend.Config{Slots: 1, KVBytes: 1}, 0, f32, leastCases()},
+		{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, 0, all, rangeCases()},
+		{"middle_block", odd, random, backend.Config{Slots: 4, FirstBlock: 1, Blocks: 1}, 0, all, rangeCases()},
+		{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, all, ending},
+		{"last_round_block", round, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, narrow, ending},
+		{"steps", round, steps, backend.Config{Slots: 42}, 1024, floats, stepCases()},
+		{"int8_steps", round, steps, backend.Config{Slots: 42}, 1024, all[2:], tieCases()},
+		{"low_logits", round, lowSteps, slots, 0, floats, tieCases()},
+		{"extremes", round, extremes, slots, 0, all, extremeCases()},
+		{"not_finite", bare, hollow, slots, 0, f16, notFiniteCases()},
 	}
 }
 

@@ -282,7 +282,7 @@ func (y *toy) draw(s *slot, logits []float32, position int) int32 {
 		logits[bias.Token] += bias.Value
 	}
 	if y.fault != "samples padding" {
-		logits = logits[:y.config.Sampled(y.model)]
+		logits = logits[:sampler.Sampled(y.model.Vocab)]
 	}
 	ids := y.order(logits, sampler.Allowed)
 	if sampler.Temperature == 0 {

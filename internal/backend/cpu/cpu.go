@@ -49,7 +49,6 @@ type Backend struct {
 	weights weights
 	cache   cache
 	slots   []slot
-	sampled int // ids that may be sampled
 
 	// Activations, with a row for each row of the cycle.
 	residual, qkv, attended, hidden rows
@@ -89,7 +88,6 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 		kernels: kernels,
 		pool:    newPool(threads),
 		slots:   make([]slot, config.Slots),
-		sampled: config.Sampled(m),
 	}
 	b.info = backend.Info{
 		Device: "cpu",

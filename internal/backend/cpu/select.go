@@ -114,7 +114,7 @@ func (s *selection) do(worker, task int) {
 		if slot.sampler.Repetition != 0 {
 			offset = b.logitOffset(b.workers[worker], s.sources[at.logits])
 		}
-		result.Token = chooser.choose(k, slot, logits[:b.sampled], offset, position)
+		result.Token = chooser.choose(k, slot, logits[:slot.sampler.Sampled(len(logits))], offset, position)
 	} else {
 		result.Rank = int32(rank(k, logits, int(pick.Target)))
 		result.Entropy = float32(logTotal - k.Moment(logits, highest)/total)

@@ -132,7 +132,7 @@ func (d *design) modelConstants() constants {
 	s := d.sizes
 	return constants{
 		"WIDTH": s.Width, "STREAM": s.Stream(), "HEADS": s.Heads, "HEAD": s.Head(), "INNER": s.Hidden(),
-		"VOCAB": s.Vocab, "LOGITS": s.Logits(), "SAMPLED": d.config.Sampled(d.model), "CONTEXT": s.Context,
+		"VOCAB": s.Vocab, "LOGITS": s.Logits(), "CONTEXT": s.Context,
 		"EPSILON": float32(d.model.Epsilon), "ACTIVATION": int(d.model.Activation),
 		"PRECISION": int(s.Weights), "TABLE_PRECISION": int(s.Tables()), "VENDOR": d.vendor,
 	}

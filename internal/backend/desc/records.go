@@ -31,6 +31,7 @@ type planPick struct {
 	keyLow, keyHigh                 uint32
 	repetition, presence, frequency float32
 	promptLength, biased            int32
+	sampled                         int32
 }
 
 type reportHeader struct {
