@@ -112,7 +112,7 @@ type fake struct {
 }
 
 func roomyLimits() backend.Limits {
-	return backend.Limits{Slots: 8, Pages: 100, Rows: 256, Picks: 256, TopEntries: 1000, Chunk: 16, Depth: 2, Lanes: 1}
+	return backend.Limits{Slots: 8, Pages: 100, Rows: 256, Picks: 256, TopEntries: 1000, Chunk: 16, Depth: 2, MicroBatches: 1}
 }
 
 func newFake(t interface{ Errorf(string, ...any) }, limits backend.Limits, context int) *fake {
@@ -206,7 +206,7 @@ func (f *fake) checkLimits(c *backend.Cycle) {
 		if slots[r.Slot] || r.Slot >= f.limits.Slots || len(r.Tokens) == 0 || r.Position+len(r.Tokens) > f.context {
 			f.t.Errorf("bad slot or positions: %+v", r)
 		}
-		if slices.Contains(r.Tokens, backend.LastPick) && (len(r.Tokens) > 1 || f.limits.Lanes > 1) {
+		if slices.Contains(r.Tokens, backend.LastPick) && (len(r.Tokens) > 1 || f.limits.MicroBatches > 1) {
 			f.t.Errorf("LastPick where it is not allowed: %+v", r)
 		}
 		slots[r.Slot] = true

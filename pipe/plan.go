@@ -82,10 +82,10 @@ func (p *Pipe) plan() *flight {
 // On a back end with lanes they travel in one group for each: fewer groups
 // would leave stages idle, and more would read the weights more often.
 func (p *Pipe) groupSize(decoding int) int {
-	if p.limits.Lanes <= 1 {
+	if p.limits.MicroBatches <= 1 {
 		return decoding
 	}
-	lanes, groups := min(p.limits.Lanes, p.info.QueueDepth), 0
+	lanes, groups := min(p.limits.MicroBatches, p.info.QueueDepth), 0
 	for _, f := range p.flights {
 		if f.DecodeRows > 0 {
 			groups++
@@ -99,7 +99,7 @@ func (p *Pipe) groupSize(decoding int) int {
 
 // chunkSize returns how many prompt rows the next cycle may take.
 func (p *Pipe) chunkSize(next *flight, decoding, promptRows int) int {
-	chunk, lanes := p.limits.Chunk, p.limits.Lanes
+	chunk, lanes := p.limits.Chunk, p.limits.MicroBatches
 	switch {
 	case decoding > 0 && lanes > 1 && next.DecodeRows == 0 && len(p.flights) >= lanes:
 		return 0 // the stages are busy, and the streams would queue behind it
@@ -127,7 +127,7 @@ func (p *Pipe) planDecodes(f *flight, most int) {
 		tokens := p.lastPick
 		if s.planned < len(s.tokens) {
 			tokens = s.tokens[s.planned : s.planned+1]
-		} else if p.limits.Lanes > 1 {
+		} else if p.limits.MicroBatches > 1 {
 			continue // the token comes back through the host
 		}
 		if !s.begun && s.planned%backend.PageSize != 0 {

@@ -53,7 +53,7 @@ func (o *outcomes) add(outcome any) {
 
 func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 	contextSize := 20 + r.IntN(60)
-	limits := backend.Limits{Slots: 1 + r.IntN(6), Chunk: 1 + r.IntN(20), Depth: 1 + r.IntN(8), Lanes: max(1, r.IntN(6)-1)}
+	limits := backend.Limits{Slots: 1 + r.IntN(6), Chunk: 1 + r.IntN(20), Depth: 1 + r.IntN(8), MicroBatches: max(1, r.IntN(6)-1)}
 	limits.Pages = backend.PagesFor(contextSize) + 1 + r.IntN(3)*r.IntN(12)
 	limits.Rows = limits.Slots + r.IntN(50)
 	limits.Picks = max(2, limits.Rows+r.IntN(3))

@@ -219,7 +219,7 @@ func TestPromptsFillACycleUnlessAStreamWouldStall(t *testing.T) {
 
 func TestLanesCarryEqualGroups(t *testing.T) {
 	limits := roomyLimits()
-	limits.Lanes, limits.Depth = 2, 8
+	limits.MicroBatches, limits.Depth = 2, 8
 	onFake(t, limits, Config{}, func(t *testing.T, p *Pipe, device *fake) {
 		job := generation(0, 4, 20)
 		for _, s := range together(t, p, job, job, job, job, job, job) {

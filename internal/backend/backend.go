@@ -143,8 +143,8 @@ type Limits struct {
 	Depth int
 	// FlushEvery is the number of cycles after which it wants a flush, or 0.
 	FlushEvery int
-	// Lanes is the number of cycles, each with other sequences, that the back
-	// end wants in flight side by side. Where it is above 1, [LastPick] may not
-	// be used: the picked token returns through the host.
-	Lanes int
+	// MicroBatches is the number of cycles, each with different sequences, that
+	// the back end wants in flight at once, as in pipeline parallelism. Where it
+	// is above 1, [LastPick] may not be used: sampled tokens return through the host.
+	MicroBatches int
 }

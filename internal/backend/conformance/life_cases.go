@@ -52,13 +52,13 @@ func leastCases() []testCase {
 func info(r *rig) {
 	got := r.backend.Info()
 	for promise, kept := range map[string]bool{
-		"a device, a name and a method":   got.Device != "" && got.Name != "" && got.Method != "",
-		"the bytes of weights and a page": got.WeightBytes > 0 && got.PageBytes > 0,
-		"the slots that were asked for":   got.Slots == r.config.Slots,
-		"pages for a context and one":     got.Pages > backend.PagesFor(r.model.Context),
-		"Picks ≥ Rows ≥ Slots":            got.Picks >= got.Rows && got.Rows >= got.Slots,
-		"TopEntries ≥ the vocabulary":     got.TopEntries >= r.model.Vocab,
-		"Chunk, Depth and Lanes ≥ 1":      min(got.Chunk, got.Depth, got.Lanes) >= 1,
+		"a device, a name and a method":     got.Device != "" && got.Name != "" && got.Method != "",
+		"the bytes of weights and a page":   got.WeightBytes > 0 && got.PageBytes > 0,
+		"the slots that were asked for":     got.Slots == r.config.Slots,
+		"pages for a context and one":       got.Pages > backend.PagesFor(r.model.Context),
+		"Picks ≥ Rows ≥ Slots":              got.Picks >= got.Rows && got.Rows >= got.Slots,
+		"TopEntries ≥ the vocabulary":       got.TopEntries >= r.model.Vocab,
+		"Chunk, Depth and MicroBatches ≥ 1": min(got.Chunk, got.Depth, got.MicroBatches) >= 1,
 	} {
 		if !kept {
 			r.t.Errorf("want %s in %+v", promise, got)

@@ -185,7 +185,7 @@ const (
 func (r *rig) decode(c *backend.Cycle, how feedback, sequences ...*sequence) *backend.Cycle {
 	for _, s := range sequences {
 		token := int32(backend.LastPick)
-		if how == throughHost || r.limits.Lanes > 1 {
+		if how == throughHost || r.limits.MicroBatches > 1 {
 			r.drain()
 			token = r.slots[s.slot].picked[s.position]
 		}

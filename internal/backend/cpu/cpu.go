@@ -94,13 +94,13 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 		Name:   Name(),
 		Method: kernels.ISA().String(),
 		Limits: backend.Limits{
-			Slots:      config.Slots,
-			Rows:       max(cycleRows, config.Slots),
-			Picks:      2 * max(cycleRows, config.Slots),
-			TopEntries: max(m.Vocab, 1<<20),
-			Chunk:      chunkRows,
-			Depth:      1,
-			Lanes:      1,
+			Slots:        config.Slots,
+			Rows:         max(cycleRows, config.Slots),
+			Picks:        2 * max(cycleRows, config.Slots),
+			TopEntries:   max(m.Vocab, 1<<20),
+			Chunk:        chunkRows,
+			Depth:        1,
+			MicroBatches: 1,
 		},
 	}
 	err := b.load(checkpoint, config)

@@ -45,7 +45,7 @@ func (d *design) cycleLimits() backend.Limits {
 	rows = max(min(rows, slots*d.model.Context), slots)
 	return backend.Limits{
 		Slots: slots, Rows: rows, Picks: rows + slots, TopEntries: max(d.model.Vocab, 32*rows),
-		Chunk: min(chunk, rows), Lanes: 1,
+		Chunk: min(chunk, rows), MicroBatches: 1,
 	}
 }
 

@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// depthPerLane micro-batches for each device leave a burst of work idle for
+	// depthPerMicroBatch micro-batches for each device leave a burst of work idle for
 	// less than an eighth of its time: (lanes − 1) / (depth + lanes − 1).
-	depthPerLane = 8
+	depthPerMicroBatch = 8
 	// queueLength micro-batches may wait for a stage before Submit blocks.
 	queueLength = 256
 )
@@ -103,8 +103,8 @@ func describe(stages []Stage) backend.Info {
 	all.Device, all.Name = strings.Join(ids, ","), strings.Join(names, ", ")
 	if len(stages) > 1 {
 		// Even on one device, the first stage cannot see the last one's pick.
-		all.Lanes = max(len(seen), 2)
-		all.Depth = depthPerLane * all.Lanes
+		all.MicroBatches = max(len(seen), 2)
+		all.Depth = depthPerMicroBatch * all.MicroBatches
 	}
 	return all
 }

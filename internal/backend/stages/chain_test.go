@@ -31,7 +31,7 @@ type fake struct {
 func (f *fake) Info() backend.Info {
 	return backend.Info{
 		Device: f.name, Name: "Fake " + f.name, WeightBytes: 100, PageBytes: 10,
-		Limits: backend.Limits{Slots: 4, Pages: 9, Rows: 8, Picks: 8, TopEntries: 8, Chunk: 2, Depth: f.depth, Lanes: 1},
+		Limits: backend.Limits{Slots: 4, Pages: 9, Rows: 8, Picks: 8, TopEntries: 8, Chunk: 2, Depth: f.depth, MicroBatches: 1},
 	}
 }
 
@@ -192,7 +192,7 @@ func TestStagesThatShareADeviceTakeTurns(t *testing.T) {
 		if took, _ := burst(t, c, 32); took < 128*time.Millisecond || took > 140*time.Millisecond {
 			t.Errorf("took %v", took)
 		}
-		if info := c.Info(); info.Lanes != 2 || info.Device != "device:0,device:1" || info.WeightBytes != 800 || info.PageBytes != 80 {
+		if info := c.Info(); info.MicroBatches != 2 || info.Device != "device:0,device:1" || info.WeightBytes != 800 || info.PageBytes != 80 {
 			t.Errorf("%+v", info)
 		}
 	})
