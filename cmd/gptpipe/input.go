@@ -8,17 +8,24 @@ import (
 	"os"
 
 	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding"
 
 	"github.com/gptpipe/gptpipe/internal/text/textfile"
 )
 
 // input holds the flags of the commands that read text.
 type input struct {
-	raw     bool
-	special bool
+	encoding encoding.Encoding // nil unless it was named
+	raw      bool
+	special  bool
 }
 
 func (in *input) addFlags(flags *pflag.FlagSet) {
+	flags.Func("encoding", "`name` of the encoding of input without a byte-order mark, such as windows-1252 (default utf-8)",
+		func(name string) (err error) {
+			in.encoding, err = textfile.Encoding(name)
+			return err
+		})
 	flags.BoolVar(&in.raw, "raw", false, "take the input's bytes as they are: any encoding, byte-order mark and line ends")
 	flags.BoolVar(&in.special, "special", false, "read spellings such as <|endoftext|> as their tokens")
 }
@@ -26,12 +33,15 @@ func (in *input) addFlags(flags *pflag.FlagSet) {
 // readText reads a file, or standard input for "-". An interrupt ends the wait
 // for a terminal or a pipe, which a read itself would not notice.
 func (a *app) readText(ctx context.Context, name string, in input) (string, error) {
+	if in.raw && in.encoding != nil {
+		return "", usagef("--raw decodes nothing, so it cannot be given with --encoding")
+	}
 	var text string
 	done := make(chan error, 1)
 	go func() {
 		var err error
 		if text, err = a.readBytes(name); err == nil && !in.raw {
-			text, err = textfile.Decode(text)
+			text, err = textfile.Decode(text, in.encoding)
 		}
 		done <- err
 	}()

@@ -96,6 +96,8 @@ func TestEachFailureIsOneMessage(t *testing.T) {
 		{onFable("bench", "--batch", "5000"), exitUsage, "from 1 to 4096"},
 		{onFable("serve", "--max-running", "5000"), exitUsage, "--max-running"},
 		{onFable("score", "--stride", "64", "-"), exitUsage, "context, 64"},
+		{onFable("score", "--encoding", "ansi", "-"), exitUsage, "windows-1252"},
+		{onFable("generate", "--encoding", "gbk", "--raw", "-"), exitUsage, "cannot be given with --encoding"},
 		{onFable("embed", "--pooling", "max", "-"), exitUsage, "mean or last"},
 		{onFable("bench", "--only", "speed"), exitUsage, "speed"},
 		{onFable("bench", "--synthetic", "gpt3"), exitUsage, "gpt2-xl"},

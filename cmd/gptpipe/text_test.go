@@ -129,11 +129,13 @@ func TestEmbed(t *testing.T) {
 }
 
 func TestTokenizeReadsFilesAsTheyAreSaved(t *testing.T) {
-	// In byte-level vocabularies 64 is a, 198 LF, 201 CR and 165 the byte E9.
+	// In byte-level vocabularies 64 is a, 198 LF, 201 CR and 165 the byte E9;
+	// 127 102 is C3 A9, which is é in UTF-8.
 	for _, test := range []struct{ data, flag, want string }{
 		{"", "--json", `{"tokens":[]}`},
 		{"\ufeffa\r\n", "--json", `{"tokens":[64,198]}`},
 		{"\xff\xfea\x00\r\x00\n\x00", "--json=false", "64 198"},
+		{"\xe9\r\n", "--encoding=latin1", "127 102 198"},
 		{"a\r\n\xe9", "--raw", "64 201 198 165"},
 		{"<|endoftext|>", "--special", "316"},
 	} {

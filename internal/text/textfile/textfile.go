@@ -2,15 +2,19 @@
 package textfile
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"iter"
+	"slices"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxBytes is the size of the largest text.
@@ -19,7 +23,8 @@ const MaxBytes = 256 << 20
 var errTooLarge = fmt.Errorf("larger than the limit of %d MiB for one text: split it", MaxBytes>>20)
 
 // hint ends every refusal of an encoding.
-const hint = "save it as UTF-8, or pass --raw to take the bytes as they are"
+const hint = "save it as UTF-8, name its encoding with --encoding (such as windows-1252 or utf-16le), " +
+	"or pass --raw to take the bytes as they are"
 
 // ReadRaw returns all of r, unchanged. A file that is too large is refused
 // before it is read.
@@ -42,23 +47,27 @@ func ReadRaw(r io.Reader) (string, error) {
 	return text.String(), nil
 }
 
-// Decode turns the bytes of a file into UTF-8. It drops a byte-order mark,
-// decodes UTF-16 that has one, and turns CRLF into LF. It refuses any other
-// encoding, since a guess would be scored as if it were the user's text.
-func Decode(data string) (string, error) {
-	var text string
-	var err error
-	switch {
-	case strings.HasPrefix(data, "\xff\xfe\x00\x00"), strings.HasPrefix(data, "\x00\x00\xfe\xff"):
-		err = errors.New("UTF-32 is not supported")
-	case strings.HasPrefix(data, "\xff\xfe"):
-		text, err = fromUTF16(data, binary.LittleEndian)
-	case strings.HasPrefix(data, "\xfe\xff"):
-		text, err = fromUTF16(data, binary.BigEndian)
-	case unmarkedUTF16(data):
-		err = errors.New("every other byte is zero, as in UTF-16 without a byte-order mark")
-	default:
-		text, err = strings.TrimPrefix(data, "\ufeff"), checkUTF8(data)
+// Encoding returns the encoding that has a name in the WHATWG Encoding Standard.
+func Encoding(name string) (encoding.Encoding, error) {
+	e, err := htmlindex.Get(name)
+	if err != nil {
+		return nil, errors.New("give a name from the WHATWG Encoding Standard, such as " +
+			"windows-1252, latin1, macintosh, utf-16le, utf-16be, shift_jis or gbk")
+	}
+	return e, nil
+}
+
+// Decode turns the bytes of a file into UTF-8, and CRLF into LF. A byte-order
+// mark gives the encoding, and is dropped. Without one the encoding is unmarked,
+// or UTF-8 if that is nil. A result that is not text is refused, since it would
+// be scored as if the user had written it.
+func Decode(data string, unmarked encoding.Encoding) (string, error) {
+	if unmarked == nil {
+		unmarked = encoding.Nop
+	}
+	text, _, err := transform.String(unicode.BOMOverride(unmarked.NewDecoder()), data)
+	if err == nil {
+		err = check(text, data, unmarked)
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w: %s", err, hint)
@@ -66,62 +75,59 @@ func Decode(data string) (string, error) {
 	return strings.ReplaceAll(text, "\r\n", "\n"), nil
 }
 
-func checkUTF8(data string) error {
-	if utf8.ValidString(data) {
-		return nil
+// check says why the text that was decoded from data cannot be used.
+func check(text, data string, unmarked encoding.Encoding) error {
+	line := func(offset int) int { return 1 + strings.Count(text[:offset], "\n") }
+	if fullOfControls(text) {
+		return errors.New("too many NULs or other control bytes for text, as in UTF-16 without a byte-order mark, or UTF-32")
 	}
-	offset := 0
-	for {
-		r, size := utf8.DecodeRuneInString(data[offset:])
-		if r == utf8.RuneError && size == 1 {
-			line := 1 + strings.Count(data[:offset], "\n")
-			return fmt.Errorf("invalid UTF-8 at byte offset %d (0x%02x, line %d), perhaps Windows-1252 or Latin-1",
-				offset, data[offset], line)
-		}
-		offset += size
+	if at := firstInvalid(text); at >= 0 {
+		// Only UTF-8 reaches here undecoded, so the lengths differ by its mark.
+		return fmt.Errorf("invalid UTF-8 at byte offset %d (0x%02x, line %d)", at+len(data)-len(text), text[at], line(at))
 	}
+	if at := strings.IndexRune(text, utf8.RuneError); at >= 0 && !encodesTo(text, data, unmarked) {
+		return fmt.Errorf("bytes that are damaged, or not in the file's encoding, on or after line %d", line(at))
+	}
+	return nil
 }
 
-// fromUTF16 decodes what follows the mark. The decoder in x/text would put
-// U+FFFD in place of damage, and not say where.
-func fromUTF16(data string, order binary.ByteOrder) (string, error) {
-	if len(data)%2 != 0 {
-		return "", fmt.Errorf("UTF-16 cut short at byte offset %d", len(data)-1)
-	}
-	units := []byte(data)
-	var text strings.Builder
-	text.Grow(len(units) / 2)
-	for offset := 2; offset < len(units); offset += 2 {
-		r := rune(order.Uint16(units[offset:]))
-		if utf16.IsSurrogate(r) {
-			var low rune
-			if offset+2 < len(units) {
-				low = rune(order.Uint16(units[offset+2:]))
-			}
-			if r = utf16.DecodeRune(r, low); r == utf8.RuneError {
-				return "", fmt.Errorf("invalid UTF-16 at byte offset %d (half of a surrogate pair)", offset)
-			}
-			offset += 2
+// fullOfControls reports whether more than a quarter of the bytes are below tab.
+// A stray one is harmless, but UTF-16 and UTF-32 of most alphabets are full of
+// them and may still be valid UTF-8.
+func fullOfControls(text string) bool {
+	controls := 0
+	for i := range len(text) {
+		if text[i] < '\t' {
+			controls++
 		}
-		text.WriteRune(r)
 	}
-	return text.String(), nil
+	return controls > max(1, len(text)/4)
 }
 
-// unmarkedUTF16 reports whether most pairs of bytes at the start have their one
-// zero on the same side. Such a file may well be valid UTF-8, but is not text.
-func unmarkedUTF16(data string) bool {
-	pairs := min(len(data)/2, 512)
-	var left, right int
-	for i := range pairs {
-		switch first, second := data[2*i], data[2*i+1]; {
-		case first == 0 && second != 0:
-			left++
-		case first != 0 && second == 0:
-			right++
+// firstInvalid returns the offset of the first byte that is not UTF-8, or -1.
+func firstInvalid(text string) int {
+	if utf8.ValidString(text) {
+		return -1
+	}
+	for at, r := range text {
+		if r == utf8.RuneError && !strings.HasPrefix(text[at:], "\ufffd") {
+			return at
 		}
 	}
-	return len(data)%2 == 0 && pairs >= 2 && 2*max(left, right) > pairs
+	return -1
+}
+
+// encodesTo reports whether data is exactly text in one of the encodings that
+// Decode reads. Decoders report no damage but put U+FFFD in its place, and this
+// tells that from a U+FFFD which the file really holds.
+func encodesTo(text, data string, unmarked encoding.Encoding) bool {
+	return slices.ContainsFunc([]encoding.Encoding{
+		unmarked, unicode.UTF8BOM,
+		unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	}, func(e encoding.Encoding) bool {
+		encoded, err := e.NewEncoder().String(text)
+		return err == nil && encoded == data
+	})
 }
 
 // Lines yields each line without its LF, and its number from 1. Empty lines are

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -35,24 +36,65 @@ func TestDecode(t *testing.T) {
 		"a mark further on":    {"a\ufeffb", "a\ufeffb"},
 		"a CR alone and a NUL": {"a\rb\x00c", "a\rb\x00c"},
 	} {
-		if got, err := Decode(test.data); err != nil || got != test.want {
+		if got, err := Decode(test.data, nil); err != nil || got != test.want {
 			t.Errorf("%s: got %q, %v; want %q", name, got, err, test.want)
 		}
 	}
 }
 
-func TestDecodeRefusesWithTheCause(t *testing.T) {
-	for data, want := range map[string]string{
-		"ok\ncaf\xe9 au lait":       "offset 6 (0xe9, line 2)",
-		"\ufeffa\xf0\x9f":           "offset 4",
-		"\xff\xfea\x00b":            "cut short at byte offset 4",
-		"\xff\xfea\x00\x3c\xd8":     "offset 4 (half of a surrogate pair)",
-		"\xff\xfe\x00\x00a\x00\x00": "UTF-32",
-		utf16Of(t, "plain words", unicode.LittleEndian, unicode.IgnoreBOM): "UTF-16 without a byte-order mark",
-		utf16Of(t, "plain words", unicode.BigEndian, unicode.IgnoreBOM):    "UTF-16 without a byte-order mark",
+func named(t *testing.T, name string) encoding.Encoding {
+	t.Helper()
+	if name == "" {
+		return nil
+	}
+	e, err := Encoding(name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return e
+}
+
+// The bytes are from Python's str.encode.
+func TestDecodeReadsANamedEncodingUnlessThereIsAMark(t *testing.T) {
+	for _, test := range []struct{ encoding, data, want string }{
+		{"windows-1252", "\x93caf\xe9\x94 \x805\r\n", "“café” €5\n"},
+		{"Macintosh", "caf\x8e", "café"},
+		{"shift_jis", "\x93\xfa\x96{", "日本"},
+		{"utf-16le", "a\x00\xfd\xff<\xd83\xdf", "a\ufffd🌳"},
+		{"utf-16be", "\x00a\x00\xe9", "aé"},
+		{"utf-8", "caf\xc3\xa9\xef\xbf\xbd", "café\ufffd"},
+		{"windows-1252", "\xef\xbb\xbfcaf\xc3\xa9", "café"},
+		{"utf-16le", "\xfe\xff\x00a", "a"},
 	} {
-		if _, err := Decode(data); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "--raw") {
-			t.Errorf("%q gave %v, want %q and a hint", data, err, want)
+		if got, err := Decode(test.data, named(t, test.encoding)); err != nil || got != test.want {
+			t.Errorf("%q as %s: got %q, %v; want %q", test.data, test.encoding, got, err, test.want)
+		}
+	}
+}
+
+func TestDecodeRefusesWithTheCause(t *testing.T) {
+	const controls, damaged = "NULs or other control bytes", "damaged, or not in the file's encoding, on or after line "
+	for name, test := range map[string]struct{ encoding, data, want string }{
+		"Latin-1":                 {"", "ok\ncaf\xe9 au lait", "offset 6 (0xe9, line 2)"},
+		"UTF-8 cut short":         {"", "\ufeffa\ufffd\xf0\x9f", "offset 7 (0xf0, line 1)"},
+		"Latin-1 named UTF-8":     {"utf-8", "ok\ncaf\xe9", damaged + "2"},
+		"UTF-16 cut short":        {"", "\xff\xfea\x00b", damaged + "1"},
+		"half a surrogate pair":   {"", "\xff\xfe\n\x00\x3c\xd8", damaged + "2"},
+		"damage after a U+FFFD":   {"", "\xfe\xff\xff\xfd\xd8\x3c\x00a", damaged + "1"},
+		"Shift JIS cut short":     {"shift_jis", "\x93\xfa\x96", damaged + "1"},
+		"UTF-32LE":                {"", "\xff\xfe\x00\x00\xe5\x65\x00\x00", controls},
+		"UTF-32BE":                {"", "\x00\x00\xfe\xff\x00\x00\x00a", controls},
+		"unmarked UTF-32":         {"", "a\x00\x00\x00b\x00\x00\x00", controls},
+		"unmarked UTF-16LE":       {"", utf16Of(t, "plain words", unicode.LittleEndian, unicode.IgnoreBOM), controls},
+		"unmarked UTF-16BE":       {"", utf16Of(t, "café", unicode.BigEndian, unicode.IgnoreBOM), controls},
+		"unmarked Russian UTF-16": {"", utf16Of(t, "привет", unicode.LittleEndian, unicode.IgnoreBOM), controls},
+		"UTF-16 named Latin-1":    {"latin1", "a\x00b\x00", controls},
+	} {
+		_, err := Decode(test.data, named(t, test.encoding))
+		for _, want := range []string{test.want, "--encoding", "--raw"} {
+			if err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s gave %v, want %q", name, err, want)
+			}
 		}
 	}
 }
@@ -62,13 +104,13 @@ func FuzzDecode(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, data string) {
-		if text, err := Decode(data); err == nil && !utf8.ValidString(text) {
+		if text, err := Decode(data, nil); err == nil && !utf8.ValidString(text) {
 			t.Errorf("%q became %q", data, text)
 		}
-		if !utf8.ValidString(data) || strings.HasPrefix(data, "\x00") || data == "" {
+		if !utf8.ValidString(data) || fullOfControls(data) || data == "" {
 			return
 		}
-		got, err := Decode(utf16Of(t, data, unicode.LittleEndian, unicode.UseBOM))
+		got, err := Decode(utf16Of(t, data, unicode.LittleEndian, unicode.UseBOM), nil)
 		if err != nil || got != strings.ReplaceAll(data, "\r\n", "\n") {
 			t.Errorf("%q as UTF-16 became %q, %v", data, got, err)
 		}
