@@ -111,11 +111,16 @@ func (l *lister) object(object types.Object) {
 	}
 }
 
-// namedType gives a struct a line for each field, since it may gain more. An
-// interface has one line, since a new method would break its implementations.
+// namedType gives a struct a line for each field, since it may gain more, and one
+// if it is comparable, since a new slice, map or func field would break callers
+// that use == or a map key. An interface has one line, since a new method would
+// break its implementations.
 func (l *lister) namedType(name string, typ types.Type) {
 	if fields, ok := typ.Underlying().(*types.Struct); ok {
 		l.add("%s type struct", name)
+		if types.Comparable(typ) {
+			l.add("%s comparable", name)
+		}
 		for field := range fields.Fields() {
 			if field.Exported() {
 				l.add("%s.%s field %s", name, field.Name(), l.spell(field.Type()))
