@@ -1,6 +1,5 @@
 // Package gguf reads the header of a GGUF file, versions 2 and 3: typed settings,
-// then a table of tensors. It also presents the tokenizer that the settings hold
-// as the files of the Hugging Face hub.
+// then a table of tensors. It also finds the tokenizer that the settings hold.
 package gguf
 
 import (

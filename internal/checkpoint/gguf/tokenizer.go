@@ -1,19 +1,17 @@
 package gguf
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
-	"sync"
-	"testing/fstest"
+
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 )
 
 const tokenizerPrefix = "tokenizer.ggml."
 
-// The kinds of token that are not part of the merged vocabulary.
+// The values of token_type for tokens that are not part of the merged vocabulary.
 const (
 	tokenControl     = 3
 	tokenUserDefined = 4
@@ -41,25 +39,14 @@ func (c *Contents) marker(key string) int {
 	return slices.Index(setting[[]string](c, "tokens"), "<|endoftext|>")
 }
 
-// Tokenizer returns the embedded tokenizer as vocab.json, merges.txt and
-// tokenizer_config.json, or nil if there is none. If it is not GPT-2's kind,
-// opening any file fails with an [errors.ErrUnsupported] that names the kind.
+// Tokenizer returns the embedded tokenizer as a [tokenizer.Folder], or nil if
+// there is none. If it is not GPT-2's kind, reading it fails with an
+// [errors.ErrUnsupported] that names the kind.
 func (c *Contents) Tokenizer() fs.FS {
 	if len(setting[[]string](c, "tokens")) == 0 {
 		return nil
 	}
-	// Written on first use, so that it can overlap the loading of the weights.
-	return lazyFS(sync.OnceValues(c.writeTokenizer))
-}
-
-type lazyFS func() (fs.FS, error)
-
-func (l lazyFS) Open(name string) (fs.File, error) {
-	files, err := l()
-	if err != nil {
-		return nil, &fs.PathError{Op: "open", Path: name, Err: err}
-	}
-	return files.Open(name)
+	return tokenizer.Folder(c.tokenizerArrays)
 }
 
 func (c *Contents) refuseOtherKinds() error {
@@ -75,42 +62,29 @@ func (c *Contents) refuseOtherKinds() error {
 	return nil
 }
 
-func (c *Contents) writeTokenizer() (fs.FS, error) {
+func (c *Contents) tokenizerArrays() (*tokenizer.Arrays, error) {
 	if err := c.refuseOtherKinds(); err != nil {
 		return nil, err
 	}
-	tokens, kinds := setting[[]string](c, "tokens"), setting[[]int32](c, "token_type")
-	vocabulary, added := make(map[string]int, len(tokens)), make(map[int]any)
-	for id, token := range tokens {
-		var kind int32
-		if id < len(kinds) {
-			kind = kinds[id]
-		}
-		// Older converters mark the rows that pad a vocabulary by this name alone.
-		if kind == tokenUnused || kind == tokenUserDefined && token == fmt.Sprintf("[PAD%d]", id) {
-			continue
-		}
-		vocabulary[token] = id
-		if special := kind == tokenControl; special || kind == tokenUserDefined {
-			added[id] = map[string]any{"content": token, "special": special, "normalized": !special}
-		}
-	}
-	config := map[string]any{
-		"tokenizer_class":      "GPT2Tokenizer",
-		"added_tokens_decoder": added,
-		"add_prefix_space":     setting[bool](c, "add_space_prefix"),
-		"add_bos_token":        setting[bool](c, "add_bos_token"),
-	}
-	for role, id := range map[string]int{"bos_token": c.StartToken(), "eos_token": c.EndToken()} {
-		if id >= 0 && id < len(tokens) && vocabulary[tokens[id]] == id {
-			config[role] = tokens[id]
+	tokens, types := setting[[]string](c, "tokens"), setting[[]int32](c, "token_type")
+	kinds := make([]tokenizer.Kind, len(tokens))
+	for id := range min(len(tokens), len(types)) {
+		switch types[id] {
+		case tokenControl:
+			kinds[id] = tokenizer.Special
+		case tokenUnused:
+			kinds[id] = tokenizer.Padding
+		case tokenUserDefined:
+			kinds[id] = tokenizer.Added
+			// Older converters mark the rows that pad a vocabulary by this name alone.
+			if tokens[id] == fmt.Sprintf("[PAD%d]", id) {
+				kinds[id] = tokenizer.Padding
+			}
 		}
 	}
-	vocabularyJSON, vocabularyErr := json.Marshal(vocabulary)
-	configJSON, configErr := json.Marshal(config)
-	return fstest.MapFS{
-		"vocab.json":            {Data: vocabularyJSON},
-		"merges.txt":            {Data: []byte("#version: 0.2\n" + strings.Join(setting[[]string](c, "merges"), "\n") + "\n")},
-		"tokenizer_config.json": {Data: configJSON},
-	}, errors.Join(vocabularyErr, configErr)
+	return &tokenizer.Arrays{
+		Tokens: tokens, Kinds: kinds, Merges: setting[[]string](c, "merges"),
+		Start: c.StartToken(), End: c.EndToken(),
+		PrefixSpace: setting[bool](c, "add_space_prefix"), AddStart: setting[bool](c, "add_bos_token"),
+	}, nil
 }

@@ -66,6 +66,7 @@ func TestImportsRunOneWay(t *testing.T) {
 func TestWhatIsLeftOutOfABuild(t *testing.T) {
 	for _, test := range []struct{ args, absent string }{
 		{"./gpt", "cobra pflag prometheus progressbar"},
+		{"./cmd/gptpipe", "fstest"},
 		{"-tags noopencl ./cmd/gptpipe", "purego"},
 	} {
 		for _, p := range goList(t, strings.Fields("-deps "+test.args)...) {

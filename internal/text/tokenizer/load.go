@@ -17,13 +17,17 @@ var ErrCorrupt = errors.New("corrupt tokenizer")
 const maxFileBytes = 64 << 20
 
 // Load reads the tokenizer in a model's folder: tokenizer.json, or else
-// vocab.json with merges.txt, and the files that adjust either.
+// vocab.json with merges.txt, and the files that adjust either. From a [Folder]
+// it reads the arrays instead.
 //
 // Its error wraps [fs.ErrNotExist] if there is no tokenizer,
 // [errors.ErrUnsupported] if it is of another kind, or [ErrCorrupt].
 func Load(files fs.FS) (*Tokenizer, error) {
 	if files == nil {
 		return nil, missingError("it has no files")
+	}
+	if folder, ok := files.(*arrayFolder); ok {
+		return folder.load()
 	}
 	settings, err := readSettings(files)
 	if err != nil {
@@ -69,7 +73,7 @@ func readSplitFiles(files fs.FS, s *settings) (*description, error) {
 	if !s.isGeneric() && !slices.Contains([]string{"", "GPT2", "GPTNeoX", "CodeGen", "Roberta", "Bart"}, s.family()) {
 		return nil, unsupported("is a %.40q", s.Class)
 	}
-	d := &description{prefixSpace: s.PrefixSpace, added: s.addedTokens(nil)}
+	d := s.describe(nil)
 	if err := readJSON(files, "vocab.json", &d.vocabulary); errors.Is(err, fs.ErrNotExist) {
 		return nil, explainAbsence(files)
 	} else if err != nil {
@@ -80,9 +84,6 @@ func readSplitFiles(files fs.FS, s *settings) (*description, error) {
 		return nil, missingError("vocab.json needs merges.txt beside it")
 	} else if err != nil {
 		return nil, err
-	}
-	if s.AddStart {
-		d.lead = s.named()[0].Content
 	}
 	d.merges, err = parseMerges(string(merges))
 	return d, err

@@ -104,6 +104,15 @@ func (s *settings) named() []addedToken {
 	return slices.Concat(tokens, s.Additional, s.Extra)
 }
 
+// describe returns all but the merges of a tokenizer that has no tokenizer.json.
+func (s *settings) describe(vocabulary map[string]int) *description {
+	d := &description{vocabulary: vocabulary, prefixSpace: s.PrefixSpace, added: s.addedTokens(nil)}
+	if s.AddStart {
+		d.lead = s.named()[0].Content
+	}
+	return d
+}
+
 // addedTokens merges the settings' added tokens with those of tokenizer.json.
 func (s *settings) addedTokens(fromPipeline []addedToken) []addedToken {
 	byID, isNamed := make(map[int]addedToken), s.namedSet()

@@ -1,0 +1,70 @@
+package gguf
+
+import (
+	"errors"
+	"io/fs"
+	"reflect"
+	"slices"
+	"testing"
+
+	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
+)
+
+func smallTokenizer() *Contents {
+	return &Contents{Settings: map[string]any{
+		"tokenizer.ggml.model":         "gpt2",
+		"tokenizer.ggml.tokens":        []string{"a", "b", "ab", "ba", "<s>", "</s>", "[PAD6]", "spare"},
+		"tokenizer.ggml.token_type":    []int32{1, 1, 1, 4, 3, 3, 4, 5},
+		"tokenizer.ggml.merges":        []string{"a b"},
+		"tokenizer.ggml.bos_token_id":  int64(4),
+		"tokenizer.ggml.eos_token_id":  int64(5),
+		"tokenizer.ggml.add_bos_token": true,
+	}}
+}
+
+func TestTheArraysAndTheirFilesGiveOneTokenizer(t *testing.T) {
+	folder := smallTokenizer().Tokenizer()
+	direct, err := tokenizer.Load(folder)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var ids []int
+	for piece, err := range direct.Pieces("ab</s>aba", true) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		ids = append(ids, piece.ID)
+	}
+	lead, _ := direct.Lead()
+	end, _ := direct.EndOfText()
+	// The added token "ba" is cut out before "a b" can merge.
+	if !slices.Equal(ids, []int{2, 5, 0, 3}) || direct.Size() != 6 || lead != 4 || end != 5 {
+		t.Errorf("ids %v of %d, lead %d, end %d", ids, direct.Size(), lead, end)
+	}
+
+	// Behind a wrapper, Load sees only the files, as any other reader does.
+	fromFiles, err := tokenizer.Load(struct{ fs.FS }{folder})
+	if err != nil || !reflect.DeepEqual(fromFiles, direct) {
+		t.Errorf("the files give %+v, %v; the arrays give %+v", fromFiles, err, direct)
+	}
+}
+
+func TestBadTokenizersAreRefusedByBothRoutes(t *testing.T) {
+	for _, test := range []struct {
+		key   string
+		value any
+		want  error
+	}{
+		{"model", "llama", errors.ErrUnsupported},
+		{"merges", []string{"ab"}, tokenizer.ErrCorrupt},
+		{"merges", []string{"a c"}, tokenizer.ErrCorrupt},
+	} {
+		c := smallTokenizer()
+		c.Settings[tokenizerPrefix+test.key] = test.value
+		for _, folder := range []fs.FS{c.Tokenizer(), struct{ fs.FS }{c.Tokenizer()}} {
+			if _, err := tokenizer.Load(folder); !errors.Is(err, test.want) {
+				t.Errorf("%s = %q in a %T: got %v, want %v", test.key, test.value, folder, err, test.want)
+			}
+		}
+	}
+}
