@@ -62,11 +62,11 @@ func (d *tuneDisplay) finished(o tune.Outcome) error {
 		})
 	}
 	var text strings.Builder
-	if o.Objection == "" {
+	if o.Rejection == "" {
 		fmt.Fprintf(&text, "%s: %.1f µs a cycle, from %.1f by default: %.2f times as fast\n  %s\n",
-			o.Workload, o.BestMicroseconds, o.DefaultMicroseconds, o.DefaultMicroseconds/o.BestMicroseconds, tune.Spell(o.Settings))
+			o.Workload, o.BestMicroseconds, o.DefaultMicroseconds, o.DefaultMicroseconds/o.BestMicroseconds, tune.FormatSettings(o.Settings))
 	} else {
-		fmt.Fprintf(&text, "%s: %.1f µs a cycle by default, which stays: %s\n", o.Workload, o.DefaultMicroseconds, o.Objection)
+		fmt.Fprintf(&text, "%s: %.1f µs a cycle by default, which stays: %s\n", o.Workload, o.DefaultMicroseconds, o.Rejection)
 	}
 	fmt.Fprintf(&text, "  generations: %d, candidates: %d, failed: %d\n", o.Generations, o.Evaluated, o.Failed())
 	for _, kind := range slices.Sorted(maps.Keys(o.Failures)) {

@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// A fault is an error that is the candidate's, not the tuner's.
+// A fault is an error that counts against the candidate, and does not stop the tuner.
 type fault struct {
 	kind   Failure
 	reason string
@@ -32,11 +32,11 @@ func faultf(kind Failure, format string, args ...any) *fault {
 
 // A child is the tuner's end of a process that runs [Serve].
 type child struct {
-	process *exec.Cmd
-	orders  *json.Encoder
-	replies chan reply // closed once the process has exited
-	stderr  firstBytes
-	timeout time.Duration
+	process  *exec.Cmd
+	requests *json.Encoder
+	replies  chan reply // closed once the process has exited
+	stderr   firstBytes
+	timeout  time.Duration
 }
 
 // firstBytes keeps the start of a stream, where a crash gives its cause.
@@ -60,7 +60,7 @@ func startChild(ctx context.Context, command []string, timeout time.Duration, s 
 	if err := c.process.Start(); err != nil {
 		return nil, fmt.Errorf("starting a candidate: %w", err)
 	}
-	c.orders = json.NewEncoder(stdin)
+	c.requests = json.NewEncoder(stdin)
 	go func() { feed.CloseWithError(c.process.Wait()) }()
 	go c.listen(stdout)
 	if _, err := c.ask(ctx, s, BuildError); err != nil {
@@ -88,21 +88,21 @@ func (c *child) listen(stdout io.Reader) {
 // ask sends a message and waits for its reply. An error that the child reports is
 // a fault of the given kind.
 func (c *child) ask(ctx context.Context, message any, kind Failure) (reply, error) {
-	_ = c.orders.Encode(message) // if the child is gone, its exit says why
+	_ = c.requests.Encode(message) // if the child is gone, its exit says why
 	timer := time.NewTimer(c.timeout)
 	defer timer.Stop()
 	select {
 	case r, alive := <-c.replies:
 		switch {
 		case !alive:
-			return r, c.died(ctx)
+			return r, c.exitError(ctx)
 		case r.Error != "":
 			return r, faultf(kind, "%s", r.Error)
 		}
 		return r, nil
 	case <-timer.C:
-		if o, running := message.(order); running {
-			return reply{}, faultf(Hang, "%s ran past the time-out of %v", o.Workload, c.timeout)
+		if req, running := message.(request); running {
+			return reply{}, faultf(Hang, "%s ran past the time-out of %v", req.Workload, c.timeout)
 		}
 		return reply{}, faultf(Hang, "building and loading ran past the time-out of %v", c.timeout)
 	case <-ctx.Done():
@@ -110,9 +110,9 @@ func (c *child) ask(ctx context.Context, message any, kind Failure) (reply, erro
 	}
 }
 
-// died blames the candidate, unless an interrupt explains it: a terminal sends
-// one to the children too, and theirs may take effect first.
-func (c *child) died(ctx context.Context) error {
+// exitError reports a child's exit as a crash, unless an interrupt explains it: a
+// terminal sends one to the children too, and theirs may take effect first.
+func (c *child) exitError(ctx context.Context) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()

@@ -19,11 +19,11 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// A station is a device on which candidates are timed.
-type station struct {
+// A device is one on which candidates are timed.
+type device struct {
 	id       string
 	lockFile string
-	width    int // how many candidates may be built and loaded at once
+	parallel int // how many candidates may be built and loaded at once
 }
 
 // findDevices returns the devices that a list names, which must be alike. An empty
@@ -70,29 +70,29 @@ func chooseDevices(all []desc.Device, names []string) ([]desc.Device, error) {
 	return chosen, nil
 }
 
-// newStation sizes a device for candidates that each take so many bytes.
-func newStation(d desc.Device, candidateBytes int64) station {
+// newDevice works out how many candidates fit on a device, if each takes so many bytes.
+func newDevice(d desc.Device, candidateBytes int64) device {
 	// A driver takes its own share for each process, and others may want half.
-	const contextBytes, mostWidth = 768 << 20, 32
+	const contextBytes, mostParallel = 768 << 20, 32
 	room := int(d.MemoryBytes / 2 / (candidateBytes + contextBytes))
 	// The folder is shared, since tuners may differ in their user and cache. An
 	// address, unlike an ID, does not depend on which devices a process can see.
 	identity := sha256.Sum256([]byte(d.Name + " " + cmp.Or(d.PCIAddress, d.ID)))
-	return station{
+	return device{
 		id:       d.ID,
 		lockFile: filepath.Join(os.TempDir(), fmt.Sprintf("gptpipe-tune-%x.lock", identity[:8])),
-		width:    max(min(room, runtime.GOMAXPROCS(0), mostWidth), 1),
+		parallel: max(min(room, runtime.GOMAXPROCS(0), mostParallel), 1),
 	}
 }
 
 // lock waits until no other tuner uses the device. It calls waiting if one does.
-func (s station) lock(ctx context.Context, waiting func()) (unlock func(), err error) {
+func (d device) lock(ctx context.Context, waiting func()) (unlock func(), err error) {
 	const poll = 20 * time.Millisecond
 	flags := os.O_RDWR | os.O_CREATE
-	if _, err := os.Stat(s.lockFile); err == nil {
+	if _, err := os.Stat(d.lockFile); err == nil {
 		flags = os.O_RDONLY // it may be another user's
 	}
-	file := flock.New(s.lockFile, flock.SetFlag(flags), flock.SetPermissions(0o644))
+	file := flock.New(d.lockFile, flock.SetFlag(flags), flock.SetPermissions(0o644))
 	// Pausing first gives a tuner that is polling its turn between two of our waves.
 	time.Sleep(poll + poll/4)
 	locked, err := file.TryLock()
@@ -101,7 +101,7 @@ func (s station) lock(ctx context.Context, waiting func()) (unlock func(), err e
 		_, err = file.TryLockContext(ctx, poll)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("locking %s: %w", s.id, err)
+		return nil, fmt.Errorf("locking %s: %w", d.id, err)
 	}
 	return func() { _ = file.Unlock() }, nil // exiting unlocks too
 }

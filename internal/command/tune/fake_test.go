@@ -13,7 +13,9 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/knownanswer"
 )
 
 // The test binary is also the children, and a tuner that is to be killed.
@@ -21,8 +23,8 @@ func TestMain(m *testing.M) {
 	var err error
 	switch {
 	case len(os.Args) == 4 && os.Args[1] == "fake-child":
-		d := &fakeDevice{folder: os.Args[2], plot: os.Args[3]}
-		err = serve(os.Stdin, os.Stdout, d.open, d.obey)
+		d := &fakeDevice{folder: os.Args[2], behaviour: os.Args[3]}
+		err = serve(os.Stdin, os.Stdout, d.open, d.handle)
 	case len(os.Args) == 3 && os.Args[1] == "fake-tuner":
 		_, err = runFake(context.Background(), killableTuner(os.Args[2]))
 	default:
@@ -35,9 +37,9 @@ func TestMain(m *testing.M) {
 }
 
 // A fakeDevice makes up times from a candidate's settings, and misbehaves as its
-// plot says. It logs what it is asked to do.
+// behaviour says. It logs what it is asked to do.
 type fakeDevice struct {
-	folder, plot string
+	folder, behaviour string
 	setup
 }
 
@@ -46,12 +48,12 @@ func (d *fakeDevice) log(event string) error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(file, event, d.Device, Spell(d.Settings))
+	_, err = fmt.Fprintln(file, event, d.Device, FormatSettings(d.Settings))
 	return errors.Join(err, file.Close())
 }
 
-func (d *fakeDevice) is(plot string, tileRows int) bool {
-	return d.plot == plot && d.Settings["tile_rows"] == tileRows
+func (d *fakeDevice) is(behaviour string, tileRows int) bool {
+	return d.behaviour == behaviour && d.Settings["tile_rows"] == tileRows
 }
 
 func (d *fakeDevice) open(s setup) error {
@@ -63,28 +65,28 @@ func (d *fakeDevice) open(s setup) error {
 	return d.log("open")
 }
 
-// obey is fastest at the highest value of each setting, but for the faulty ones.
-func (d *fakeDevice) obey(o order) (reply, error) {
+// handle is fastest at the highest value of each setting, but for the faulty ones.
+func (d *fakeDevice) handle(req request) (reply, error) {
 	settings, err := d.Settings.Complete(d.Key.Path)
 	if err != nil {
 		return reply{}, err
 	}
-	microseconds, logProb, searching := 1000.0, float32(-1), o.Rounds == timedRounds
-	for _, gene := range newSpace(d.Key, o.Workload).genes {
+	microseconds, logProb, searching := 1000.0, float32(-1), req.Rounds == timedRounds
+	for _, gene := range newSpace(d.Key, req.Workload).genes {
 		microseconds -= 50 * float64(slices.Index(gene.Values, settings[gene.Name]))
 	}
-	switch own := o.Workload == tuning.Prefill; {
-	case d.plot == "broken", d.is("faults", 6), d.is("faults", 192) && !own:
+	switch own := req.Workload == tuning.Prefill; {
+	case d.behaviour == "broken", d.is("faults", 6), d.is("faults", 192) && !own:
 		microseconds, logProb = 1, -2
 	case d.is("faults", 12):
 		panic("illegal address")
 	case d.is("faults", 24):
 		time.Sleep(time.Hour)
-	case d.plot == "lucky" && !searching:
+	case d.behaviour == "lucky" && !searching:
 		microseconds = 1000
 	case d.is("selfish", 192) && !own:
 		microseconds *= 1.1
-	case d.plot == "stall" && searching:
+	case d.behaviour == "stall" && searching:
 		if _, err := os.Stat(filepath.Join(d.folder, "go on")); err != nil && len(events(d.folder, "time")) == 9 {
 			_ = d.log("stall")
 			time.Sleep(time.Hour)
@@ -93,7 +95,7 @@ func (d *fakeDevice) obey(o order) (reply, error) {
 	if searching {
 		err = d.log("time")
 	}
-	return reply{Microseconds: slices.Repeat([]float64{microseconds}, o.Rounds), Answers: []answer{{LogProb: logProb}}}, err
+	return reply{Microseconds: slices.Repeat([]float64{microseconds}, req.Rounds), Answers: []knownanswer.Answer{{Want: backend.WantScore, LogProb: logProb}}}, err
 }
 
 // events returns the rest of each logged line of a kind.
@@ -109,15 +111,15 @@ func events(folder, kind string) (all []string) {
 
 // fakeTuner tunes prefill, whose only setting is tile_rows, and keeps all its
 // files in a folder.
-func fakeTuner(folder, plot string) *tuner {
+func fakeTuner(folder, behaviour string) *tuner {
 	return &tuner{
 		Options: Options{
 			Workloads: []tuning.Workload{tuning.Prefill}, Genetics: DefaultGenetics(), Budget: time.Hour, Timeout: time.Minute,
 			Out: filepath.Join(folder, "out"), CacheDir: filepath.Join(folder, "cache"),
-			Command: []string{os.Args[0], "fake-child", folder, plot}, Logger: zap.NewNop(), Progress: func(Progress) {},
+			Command: []string{os.Args[0], "fake-child", folder, behaviour}, Logger: zap.NewNop(), Progress: func(Progress) {},
 		},
-		setup:    setup{Key: tuning.Key{Device: "<fake> & \x00", Path: tuning.Serial}},
-		stations: []station{{id: "a", lockFile: filepath.Join(folder, "a.lock"), width: 3}},
+		setup:   setup{Key: tuning.Key{Device: "<fake> & \x00", Path: tuning.Serial}},
+		devices: []device{{id: "a", lockFile: filepath.Join(folder, "a.lock"), parallel: 3}},
 	}
 }
 
@@ -133,6 +135,6 @@ func runFake(ctx context.Context, t *tuner) (outcomes []Outcome, err error) {
 		outcomes = append(outcomes, o)
 		return nil
 	}
-	err = t.run(ctx, time.Now(), func() (reference, error) { return reference{{}: {LogProb: -1}}, nil })
+	err = t.run(ctx, time.Now(), func() (knownanswer.Reference, error) { return knownanswer.Reference{{}: {LogProb: -1}}, nil })
 	return outcomes, err
 }

@@ -17,50 +17,50 @@ import (
 // timedRounds is the number of rounds whose median is a candidate's time.
 const timedRounds = 5
 
-// An entrant is a child that is ready to be timed, or the reason why it is not.
-type entrant struct {
+// A candidateProcess is a child that is ready to be timed, or the reason why it is not.
+type candidateProcess struct {
 	*child
 	err error
 }
 
-// withEntrants locks a device, builds and loads candidates side by side, and once
-// all are ready hands them to use. Building takes seconds and timing far less, so
-// this is where a many-core host gains; and since no process starts, loads or
-// exits during use, nothing disturbs the times.
-func (t *tuner) withEntrants(ctx context.Context, on station, candidates []tuning.Settings, use func([]entrant) error) error {
+// withProcesses locks a device, starts a process for each candidate, and once all
+// have built their kernels and loaded the model hands them to use. Building takes
+// seconds and timing far less, so building in parallel is where a many-core host
+// gains. No process starts, loads or exits during use, so nothing disturbs the times.
+func (t *tuner) withProcesses(ctx context.Context, on device, candidates []tuning.Settings, use func([]candidateProcess) error) error {
 	unlock, err := on.lock(ctx, func() { t.report(Progress{Note: "waiting for another tuner to leave " + on.id}) })
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	entrants := make([]entrant, len(candidates))
-	each := func(do func(i int, e *entrant)) {
+	processes := make([]candidateProcess, len(candidates))
+	each := func(do func(i int, p *candidateProcess)) {
 		var all sync.WaitGroup
-		for i := range entrants {
-			all.Go(func() { do(i, &entrants[i]) })
+		for i := range processes {
+			all.Go(func() { do(i, &processes[i]) })
 		}
 		all.Wait()
 	}
-	defer each(func(_ int, e *entrant) { e.stop() })
-	each(func(i int, e *entrant) {
+	defer each(func(_ int, p *candidateProcess) { p.stop() })
+	each(func(i int, p *candidateProcess) {
 		s := t.setup
 		s.Device, s.Settings = on.id, candidates[i]
-		e.child, e.err = startChild(ctx, t.Command, t.Timeout, s)
+		p.child, p.err = startChild(ctx, t.Command, t.Timeout, s)
 	})
-	return use(entrants)
+	return use(processes)
 }
 
-// measure returns an entrant's median time, if its answers are right.
-func (t *tuner) measure(ctx context.Context, e entrant, workload tuning.Workload, rounds int) (float64, error) {
-	if e.err != nil {
-		return 0, e.err
+// measure returns a candidate's median time, if its answers are right.
+func (t *tuner) measure(ctx context.Context, p candidateProcess, workload tuning.Workload, rounds int) (float64, error) {
+	if p.err != nil {
+		return 0, p.err
 	}
-	r, err := e.ask(ctx, order{workload, rounds}, Crash)
+	r, err := p.ask(ctx, request{workload, rounds}, Crash)
 	if err != nil {
-		e.stop() // a kernel that hangs would slow all who follow
+		p.stop() // a kernel that hangs would slow all who follow
 		return 0, err
 	}
-	if deviation := t.reference.deviation(r.Answers); !(deviation <= t.tolerance) {
+	if deviation := t.reference.Deviation(r.Answers).LogProb; !(deviation <= t.tolerance) {
 		return 0, faultf(WrongResult, "a log-probability of %s is off by %.3g, and %.3g is allowed", workload, deviation, t.tolerance)
 	}
 	return median(r.Microseconds), nil
@@ -70,38 +70,39 @@ func (t *tuner) measure(ctx context.Context, e entrant, workload tuning.Workload
 // learns how far rounding alone takes this device from the reference.
 func (t *tuner) calibrate(ctx context.Context) error {
 	const mostRounding, margin, floor = 0.5, 3, 0.002
-	return t.withEntrants(ctx, t.stations[0], []tuning.Settings{nil}, func(entrants []entrant) error {
-		worst, err := 0.0, entrants[0].err
+	return t.withProcesses(ctx, t.devices[0], []tuning.Settings{nil}, func(processes []candidateProcess) error {
+		worst, err := 0.0, processes[0].err
 		for _, workload := range Workloads() {
 			if err == nil {
 				var r reply
-				r, err = entrants[0].ask(ctx, order{Workload: workload}, Crash)
-				worst = max(worst, t.reference.deviation(r.Answers))
+				r, err = processes[0].ask(ctx, request{Workload: workload}, Crash)
+				worst = max(worst, t.reference.Deviation(r.Answers).LogProb)
 			}
 		}
 		if err == nil && !(worst <= mostRounding) {
 			err = faultf(WrongResult, "a log-probability is %.3g from that of the device cpu", worst)
 		}
 		if err != nil {
-			return fmt.Errorf("%s cannot be tuned, because the default settings fail: %w", t.stations[0].id, err)
+			return fmt.Errorf("%s cannot be tuned, because the default settings fail: %w", t.devices[0].id, err)
 		}
 		t.tolerance = margin*worst + floor
 		return nil
 	})
 }
 
-// evaluate measures a journal's unfinished trials in waves, on all stations, and
-// saves each result as it comes. No wave starts after a deadline that is not zero.
+// evaluate measures a journal's unfinished trials on all devices, and saves each
+// result as it comes. A wave is the candidates that one device builds in parallel;
+// none starts after a deadline that is not zero.
 func (t *tuner) evaluate(ctx context.Context, j *journal, deadline time.Time) error {
 	var mu sync.Mutex // guards queue and the journal
 	queue := j.unfinished()
-	share := (len(queue) + len(t.stations) - 1) / len(t.stations)
-	take := func(width int) (wave []*trial, candidates []tuning.Settings) {
+	share := (len(queue) + len(t.devices) - 1) / len(t.devices)
+	take := func(parallel int) (wave []*trial, candidates []tuning.Settings) {
 		mu.Lock()
 		defer mu.Unlock()
 		if deadline.IsZero() || time.Now().Before(deadline) {
 			// Waves take about as long whatever their size, so they are made even.
-			waves := (share + width - 1) / width
+			waves := (share + parallel - 1) / parallel
 			n := min((share+waves-1)/waves, len(queue))
 			wave, queue = queue[:n], queue[n:]
 		}
@@ -111,12 +112,12 @@ func (t *tuner) evaluate(ctx context.Context, j *journal, deadline time.Time) er
 		return wave, candidates
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for _, on := range t.stations {
+	for _, on := range t.devices {
 		group.Go(func() (err error) {
-			for wave, candidates := take(on.width); len(wave) > 0 && err == nil; wave, candidates = take(on.width) {
-				err = t.withEntrants(ctx, on, candidates, func(entrants []entrant) error {
-					for i, e := range entrants {
-						microseconds, err := t.measure(ctx, e, j.workload, timedRounds)
+			for wave, candidates := take(on.parallel); len(wave) > 0 && err == nil; wave, candidates = take(on.parallel) {
+				err = t.withProcesses(ctx, on, candidates, func(processes []candidateProcess) error {
+					for i, p := range processes {
+						microseconds, err := t.measure(ctx, p, j.workload, timedRounds)
 						mu.Lock()
 						err = t.record(j, wave[i], microseconds, err)
 						mu.Unlock()

@@ -3,10 +3,11 @@ package tune
 import (
 	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/knownanswer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// The tuner writes lines of JSON to a child: a setup, then any number of orders.
+// The tuner writes lines of JSON to a child: a setup, then any number of requests.
 // The child gives a reply to each, and exits when its input ends.
 
 // A setup asks a child to build a candidate and load the model.
@@ -19,9 +20,9 @@ type setup struct {
 	CacheDir string
 }
 
-// An order asks for a round of a workload that is not timed, unless the last
-// order was for the same one, and then for some that are.
-type order struct {
+// A request asks for so many timed rounds of a workload. An untimed warm-up round
+// comes first, unless the last request was for the same workload.
+type request struct {
 	Workload tuning.Workload
 	Rounds   int
 }
@@ -30,7 +31,7 @@ type order struct {
 const replyPrefix = "gptpipe-reply "
 
 type reply struct {
-	Error        string    `json:",omitempty"`
-	Microseconds []float64 `json:",omitempty"` // for a cycle, in each timed round
-	Answers      []answer  `json:",omitempty"` // of the untimed round and the last one
+	Error        string               `json:",omitempty"`
+	Microseconds []float64            `json:",omitempty"` // for a cycle, in each timed round
+	Answers      []knownanswer.Answer `json:",omitempty"` // of the warm-up round and the last one
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 )
 
-// Genetics shapes the search.
+// Genetics holds the parameters of the genetic algorithm.
 type Genetics struct {
 	Parents       int     // the best so far, from which a generation is bred
 	Population    int     // bred in each generation
@@ -72,7 +72,7 @@ func (h history) best(n int) []*trial {
 
 // next returns the candidates of the generation after h, or none if the space is
 // used up. It depends on nothing else, so a resumed search goes on as it would
-// have. The first generation is the starts and their offspring.
+// have. The first generation is the starting points and their offspring.
 func (g Genetics) next(s space, h history, starts []tuning.Settings) []*trial {
 	// The first generation has no variety to draw on, so it mutates more.
 	const firstMutation = 0.3
@@ -82,11 +82,11 @@ func (g Genetics) next(s space, h history, starts []tuning.Settings) []*trial {
 	r := rand.New(rand.NewPCG(g.Seed, uint64(len(h))))
 	seen := make(map[string]bool)
 	for _, t := range h.all() {
-		seen[Spell(t.Settings)] = true
+		seen[FormatSettings(t.Settings)] = true
 	}
 	var generation []*trial
 	add := func(candidate tuning.Settings) bool {
-		name := Spell(candidate)
+		name := FormatSettings(candidate)
 		if seen[name] || !s.fits(candidate) {
 			return false
 		}

@@ -80,9 +80,9 @@ func TestSearchBeatsRandomAtEqualCost(t *testing.T) {
 	}
 }
 
-func spellings(h history) (all []string) {
+func formatted(h history) (all []string) {
 	for _, t := range h.all() {
-		all = append(all, Spell(t.Settings))
+		all = append(all, FormatSettings(t.Settings))
 	}
 	return all
 }
@@ -92,8 +92,8 @@ func TestGenerations(t *testing.T) {
 		for _, workload := range Workloads() {
 			l, g := newLandscape(newSpace(key, workload), rand.New(rand.NewPCG(1, 1))), DefaultGenetics()
 			h := l.search(g, 4)
-			all := spellings(h)
-			if all[0] != Spell(l.project(nil)) {
+			all := formatted(h)
+			if all[0] != FormatSettings(l.project(nil)) {
 				t.Errorf("%v %s starts at %s", key.Path, workload, all[0])
 			}
 			if distinct := slices.Compact(slices.Sorted(slices.Values(all))); len(distinct) != len(all) {
@@ -105,10 +105,10 @@ func TestGenerations(t *testing.T) {
 			if workload != tuning.Prefill {
 				continue // too small for what follows
 			}
-			if len(all) != 4*(g.Population+g.New) || !slices.Equal(all, spellings(l.search(g, 4))) {
+			if len(all) != 4*(g.Population+g.New) || !slices.Equal(all, formatted(l.search(g, 4))) {
 				t.Errorf("%v: %d candidates, or other ones from the same seed", key.Path, len(all))
 			}
-			if g.Seed++; slices.Equal(all, spellings(l.search(g, 4))) {
+			if g.Seed++; slices.Equal(all, formatted(l.search(g, 4))) {
 				t.Errorf("%v: the seed changes nothing", key.Path)
 			}
 		}
@@ -137,6 +137,6 @@ func TestBeatsIgnoresNoise(t *testing.T) {
 		return n
 	}
 	if equal, faster := won(1), won(0.95); equal > 25 || faster < 950 {
-		t.Errorf("of 1000 duels with 10%% of noise, an equal wins %d, and one 5%% faster %d", equal, faster)
+		t.Errorf("of 1000 comparisons with 10%% of noise, an equal wins %d, and one 5%% faster %d", equal, faster)
 	}
 }

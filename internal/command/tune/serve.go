@@ -6,15 +6,14 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/knownanswer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -23,10 +22,10 @@ import (
 // a tuner that was killed. The caller must then exit, which frees the device.
 func Serve(checkpoint *model.Checkpoint, in io.Reader, out io.Writer) error {
 	c := &candidate{checkpoint: checkpoint}
-	return serve(in, out, c.open, c.obey)
+	return serve(in, out, c.open, c.handle)
 }
 
-func serve(in io.Reader, out io.Writer, open func(setup) error, obey func(order) (reply, error)) error {
+func serve(in io.Reader, out io.Writer, open func(setup) error, handle func(request) (reply, error)) error {
 	respond := func(r reply, err error) {
 		if err != nil {
 			r = reply{Error: err.Error()}
@@ -39,36 +38,36 @@ func serve(in io.Reader, out io.Writer, open func(setup) error, obey func(order)
 	if err := decoder.Decode(&s); err != nil {
 		return fmt.Errorf("reading the tuner's setup: %w", err)
 	}
-	orders := make(chan order, 1) // the tuner waits for each reply
-	defer close(orders)
+	requests := make(chan request, 1) // the tuner waits for each reply
+	defer close(requests)
 	go func() {
 		respond(reply{}, open(s))
-		for o := range orders {
-			respond(obey(o))
+		for req := range requests {
+			respond(handle(req))
 		}
 	}()
 	for {
-		var o order
-		if err := decoder.Decode(&o); errors.Is(err, io.EOF) {
+		var req request
+		if err := decoder.Decode(&req); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
-		orders <- o
+		requests <- req
 	}
 }
 
-// A candidate is a back end that was built with the settings on trial.
+// A candidate is a back end that was built with the settings under test.
 type candidate struct {
 	checkpoint *model.Checkpoint
 	key        tuning.Key
-	script     *script
+	inputs     *inputs
 	backend    backend.Backend
 	limits     backend.Limits
-	warning    atomic.Pointer[string] // the back end's last
+	warnings   knownanswer.Warnings
 
-	workload tuning.Workload // whose prelude the KV pages hold
-	steps    []step
+	workload tuning.Workload // the one that the KV pages are set up for
+	probes   []knownanswer.Probe
 }
 
 func (c *candidate) open(s setup) error {
@@ -80,65 +79,47 @@ func (c *candidate) open(s setup) error {
 	if i < 0 {
 		return fmt.Errorf("%s (%s) is gone", s.Device, s.Key.Device)
 	}
-	c.key, c.script = s.Key, newScript(s.Key)
-	config := c.script.config(c.checkpoint.Config(), s.Weights)
-	warnings := zapcore.NewCore(zapcore.NewConsoleEncoder(zapcore.EncoderConfig{}), zapcore.AddSync(io.Discard), zap.WarnLevel)
-	config.Logger = zap.New(warnings, zap.Hooks(func(entry zapcore.Entry) error {
-		c.warning.Store(&entry.Message)
-		return nil
-	}))
+	c.key, c.inputs = s.Key, newInputs(s.Key)
+	config := c.inputs.config(c.checkpoint.Config(), s.Weights)
+	config.Logger = c.warnings.Watch(zap.NewNop())
 	// Settings that are not nil keep saved and shipped ones out of it.
 	b, err := desc.New(devices[i], c.checkpoint, config, desc.Options{Launch: s.Launch, Settings: merged(s.Settings, nil), CacheDir: s.CacheDir})
 	if err != nil {
 		return err
 	}
 	c.backend, c.limits = b, b.Info().Limits
-	c.warning.Store(nil)
-	if needed := len(slices.Concat(c.script.pages...)); c.limits.Pages < needed {
+	c.warnings.Take() // only those of cycles count against the candidate
+	if needed := c.inputs.pageCount(); c.limits.Pages < needed {
 		return fmt.Errorf("the workloads need %d KV pages, and the device has room for %d", needed, c.limits.Pages)
 	}
 	return nil
 }
 
-func (c *candidate) obey(o order) (r reply, err error) {
-	if o.Workload != c.workload {
-		scenes := round(c.key, o.Workload)
-		c.workload, c.steps = o.Workload, c.script.steps(scenes)
-		if err := play(c.backend, c.limits, c.script.prelude(scenes, c.limits.Rows)); err != nil {
+func (c *candidate) handle(req request) (r reply, err error) {
+	if req.Workload != c.workload {
+		shapes := shapesOf(c.key, req.Workload)
+		c.workload, c.probes = req.Workload, c.inputs.timedCycles(shapes)
+		if err := knownanswer.Run(c.backend, c.limits, c.inputs.setupCycles(shapes, c.limits.Rows)); err != nil {
 			return r, err
 		}
-		if err := play(c.backend, c.limits, c.steps); err != nil {
+		if err := knownanswer.Run(c.backend, c.limits, c.probes); err != nil {
 			return r, err
 		}
-		r.Answers = c.answers()
+		r.Answers = knownanswer.Answers(c.probes...)
 	}
-	for range o.Rounds {
+	for range req.Rounds {
 		start := time.Now()
-		if err := play(c.backend, c.limits, c.steps); err != nil {
+		if err := knownanswer.Run(c.backend, c.limits, c.probes); err != nil {
 			return r, err
 		}
-		r.Microseconds = append(r.Microseconds, float64(max(time.Since(start), 1))/1e3/float64(len(c.steps)))
+		r.Microseconds = append(r.Microseconds, float64(max(time.Since(start), 1))/1e3/float64(len(c.probes)))
 	}
-	if o.Rounds > 0 {
-		r.Answers = append(r.Answers, c.answers()...)
+	if req.Rounds > 0 {
+		r.Answers = append(r.Answers, knownanswer.Answers(c.probes...)...)
 	}
-	// A fused launch that stalls is mended with coils, which is not what is on trial.
-	if warning := c.warning.Load(); warning != nil {
-		return r, errors.New(*warning)
+	// A megakernel that times out is replaced by coils, whose time is not the candidate's.
+	if warning := c.warnings.Take(); warning != "" {
+		return r, errors.New(warning)
 	}
 	return r, nil
-}
-
-func (c *candidate) answers() []answer {
-	const impossible = 1e9 // JSON has no NaN
-	var answers []answer
-	for _, step := range c.steps {
-		for i, result := range step.cycle.Results {
-			if !result.Finite() {
-				result.LogProb = impossible
-			}
-			answers = append(answers, answer{step.places[i], step.cycle.Picks[i].Want == backend.WantSample, result.Token, result.LogProb})
-		}
-	}
-	return answers
 }

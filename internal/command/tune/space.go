@@ -21,7 +21,8 @@ func newSpace(key tuning.Key, workload tuning.Workload) space {
 	return space{key, slices.DeleteFunc(tuning.Space(key.Path), func(s tuning.Setting) bool { return s.Workload != workload })}
 }
 
-// project returns the candidate that agrees with settings.
+// project returns the candidate that takes its genes from settings, and the
+// default for each that they lack.
 func (s space) project(settings tuning.Settings) tuning.Settings {
 	candidate := make(tuning.Settings)
 	for _, gene := range s.genes {
@@ -31,14 +32,14 @@ func (s space) project(settings tuning.Settings) tuning.Settings {
 		}
 		candidate[gene.Name] = value
 	}
-	return s.settle(candidate)
+	return s.canonical(candidate)
 }
 
-// settle gives each idle gene its default. Candidates that run the same kernels
+// canonical gives each inactive gene its default. Candidates that run the same kernels
 // are then the same candidate, and a value that was never measured cannot drift.
-func (s space) settle(candidate tuning.Settings) tuning.Settings {
+func (s space) canonical(candidate tuning.Settings) tuning.Settings {
 	for _, gene := range s.genes {
-		if candidate.Idle(gene.Name, s.key.Fused) {
+		if candidate.Inactive(gene.Name, s.key.Fused) {
 			candidate[gene.Name] = gene.Default
 		}
 	}
@@ -55,10 +56,10 @@ func (s space) random(r *rand.Rand) tuning.Settings {
 	for _, gene := range s.genes {
 		candidate[gene.Name] = gene.Values[r.IntN(len(gene.Values))]
 	}
-	return s.settle(candidate)
+	return s.canonical(candidate)
 }
 
-// breed takes each gene from one of two parents, and then mutates it by chance.
+// breed makes a child by uniform crossover of two parents, and then mutation.
 // Half of all mutations go to a neighbouring value, since time is mostly smooth
 // in a size; the rest go anywhere, since it has cliffs.
 func (s space) breed(r *rand.Rand, parents []tuning.Settings, mutation float64) tuning.Settings {
@@ -73,11 +74,11 @@ func (s space) breed(r *rand.Rand, parents []tuning.Settings, mutation float64) 
 		}
 		child[gene.Name] = gene.Values[min(max(at, 0), len(gene.Values)-1)]
 	}
-	return s.settle(child)
+	return s.canonical(child)
 }
 
-// Spell writes settings as name=value pairs, in the order of their names.
-func Spell(settings tuning.Settings) string {
+// FormatSettings writes settings as name=value pairs, in the order of their names.
+func FormatSettings(settings tuning.Settings) string {
 	var pairs []string
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
 		pairs = append(pairs, fmt.Sprintf("%s=%d", name, settings[name]))

@@ -21,6 +21,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/knownanswer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -60,10 +61,10 @@ type Progress struct {
 type Outcome struct {
 	Workload tuning.Workload
 	// Settings are the workload's best, with their Timing. They are the defaults
-	// if there is an Objection to every other.
+	// if no candidate was kept, and Rejection then says why.
 	Settings tuning.Settings
 	tuning.Timing
-	Objection string
+	Rejection string
 
 	Generations, Evaluated int
 	Failures               map[Failure][]string // the reasons
@@ -73,10 +74,10 @@ type Outcome struct {
 
 type tuner struct {
 	Options
-	setup     setup // but for its device and settings
-	stations  []station
-	reference reference
-	tolerance float64
+	setup     setup // for every child, which each add a device and settings
+	devices   []device
+	reference knownanswer.Reference
+	tolerance float64 // for a log-probability, in nats
 	reporting sync.Mutex
 }
 
@@ -88,21 +89,23 @@ func Run(ctx context.Context, checkpoint *model.Checkpoint, options Options) err
 	if err != nil {
 		return err
 	}
-	m, device := checkpoint.Config(), devices[0]
+	m, first := checkpoint.Config(), devices[0]
 	t := &tuner{Options: options, setup: setup{Weights: options.Weights, Launch: options.Launch}}
-	// The script's size depends on the path, and on nothing else of the device.
-	script := newScript(tuning.Key{Path: desc.PathOf(device, t.Weights, t.Launch), Vocab: m.Vocab, Context: m.Context})
-	config := script.config(m, t.Weights)
-	if t.setup.Key, err = desc.TuningKey(device, m, config, desc.Options{Launch: t.Launch}); err != nil {
+	// The workloads' sizes depend on the kernel path, and on nothing else of the device.
+	in := newInputs(tuning.Key{Path: desc.PathOf(first, t.Weights, t.Launch), Vocab: m.Vocab, Context: m.Context})
+	config := in.config(m, t.Weights)
+	if t.setup.Key, err = desc.TuningKey(first, m, config, desc.Options{Launch: t.Launch}); err != nil {
 		return err
 	}
 	for _, d := range devices {
-		t.stations = append(t.stations, newStation(d, desc.LeastBytes(d, m, config)+config.KVBytes))
+		t.devices = append(t.devices, newDevice(d, desc.LeastBytes(d, m, config)+config.KVBytes))
 	}
-	return t.run(ctx, began, func() (reference, error) { return computeReference(ctx, checkpoint, t.Weights, script) })
+	return t.run(ctx, began, func() (knownanswer.Reference, error) {
+		return knownanswer.NewReference(ctx, checkpoint, config, in.texts)
+	})
 }
 
-func (t *tuner) run(ctx context.Context, began time.Time, computeReference func() (reference, error)) error {
+func (t *tuner) run(ctx context.Context, began time.Time, computeReference func() (knownanswer.Reference, error)) error {
 	key := t.setup.Key
 	if _, err := t.From.Complete(key.Path); err != nil {
 		return fmt.Errorf("%w: the search cannot start there: %w", model.ErrInvalid, err)
@@ -178,7 +181,7 @@ func (t *tuner) tune(ctx context.Context, j *journal, deadline time.Time) error 
 		return err
 	}
 	err := t.confirm(ctx, j, current.Settings, &outcome)
-	if errors.Is(err, errDefender) && current.Source != tuning.FromDefault {
+	if errors.Is(err, errBaseline) && current.Source != tuning.FromDefault {
 		t.Logger.Warn("the tuning in force is dropped", zap.String("tuning", current.Source), zap.Error(err))
 		current.Result = tuning.Result{}
 		err = t.confirm(ctx, j, nil, &outcome)
@@ -186,7 +189,7 @@ func (t *tuner) tune(ctx context.Context, j *journal, deadline time.Time) error 
 	if err != nil {
 		return err
 	}
-	if outcome.Objection == "" || outdone(j, current) {
+	if outcome.Rejection == "" || worseThanDefault(j, current) {
 		if outcome.Saved, err = t.save(current.Result, outcome); err != nil {
 			return err
 		}
@@ -226,9 +229,9 @@ func (t *tuner) search(ctx context.Context, j *journal, starts []tuning.Settings
 	}
 }
 
-// outdone reports whether a search found that the settings in force fail, or are
+// worseThanDefault reports whether a search found that the settings in force fail, or are
 // slower than the defaults, as those of another device may be.
-func outdone(j *journal, current tuning.Choice) bool {
+func worseThanDefault(j *journal, current tuning.Choice) bool {
 	if current.Source != tuning.FromDefault && current.Settings == nil {
 		return true // they were dropped
 	}

@@ -78,7 +78,7 @@ func TestNoBadCandidateWins(t *testing.T) {
 func TestAWinnerMustDeserveIt(t *testing.T) {
 	t.Parallel()
 	lucky := fakeTuner(t.TempDir(), "lucky")
-	if o := finish(t, lucky); o.Objection == "" || o.BestMicroseconds != o.DefaultMicroseconds || inForce(lucky).Source != tuning.FromDefault {
+	if o := finish(t, lucky); o.Rejection == "" || o.BestMicroseconds != o.DefaultMicroseconds || inForce(lucky).Source != tuning.FromDefault {
 		t.Errorf("a gain that does not repeat gave %+v", o)
 	}
 	if o := finish(t, fakeTuner(t.TempDir(), "selfish")); o.Settings["tile_rows"] != 96 {
@@ -92,18 +92,18 @@ func TestAWinnerMustDeserveIt(t *testing.T) {
 func TestEarlierResults(t *testing.T) {
 	t.Parallel()
 	for _, test := range []struct {
-		name, plot, want string
-		settings         tuning.Settings
+		name, behaviour, want string
+		settings              tuning.Settings
 	}{
 		{"other workloads' are kept", "plain", "rows_at_once=4,tile_rows=192", tuning.Settings{"rows_at_once": 4}},
 		{"a good one outlasts a noisy search", "lucky", "tile_rows=96", tuning.Settings{"tile_rows": 96}},
 		{"one that is slower than the default goes", "lucky", "tile_rows=48", tuning.Settings{"tile_rows": 2}},
 	} {
-		tuner := fakeTuner(t.TempDir(), test.plot)
+		tuner := fakeTuner(t.TempDir(), test.behaviour)
 		if _, err := tuning.Save(tuning.Result{Key: tuner.setup.Key, Settings: test.settings}, tuner.CacheDir); err != nil {
 			t.Fatal(err)
 		}
-		if finish(t, tuner); Spell(inForce(tuner).Settings) != test.want {
+		if finish(t, tuner); FormatSettings(inForce(tuner).Settings) != test.want {
 			t.Errorf("%s: %v is in force", test.name, inForce(tuner).Settings)
 		}
 	}
@@ -164,7 +164,7 @@ func TestAStoppedSearchGoesOnAsIfItHadNotBeen(t *testing.T) {
 			if a, b := events(folder, "time"), events(whole, "time"); !slices.Equal(a, b) || len(a) != 18 {
 				t.Errorf("it timed\n%q\nand a whole search\n%q", a, b)
 			}
-			if Spell(got.Settings) != Spell(want.Settings) || got.Evaluated != 18 || got.Failed() != 0 {
+			if FormatSettings(got.Settings) != FormatSettings(want.Settings) || got.Evaluated != 18 || got.Failed() != 0 {
 				t.Errorf("outcome %+v, want %+v", got, want)
 			}
 		})
@@ -216,8 +216,8 @@ func TestABusyDeviceIsLeftAloneWhileAnotherSharesTheWork(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
 	tuner := fakeTuner(folder, "plain")
-	busy := station{id: "b", lockFile: filepath.Join(folder, "b.lock"), width: 3}
-	tuner.stations = append(tuner.stations, busy)
+	busy := device{id: "b", lockFile: filepath.Join(folder, "b.lock"), parallel: 3}
+	tuner.devices = append(tuner.devices, busy)
 	unlock, err := busy.lock(t.Context(), nil)
 	if err != nil {
 		t.Fatal(err)

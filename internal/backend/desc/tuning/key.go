@@ -14,7 +14,7 @@ type Key struct {
 	Driver  string `yaml:"driver"`
 	Kernels string `yaml:"kernels"` // a digest of their sources
 	Path    Path   `yaml:"path"`
-	Fused   bool   `yaml:"fused"` // whether cycles may be fused
+	Fused   bool   `yaml:"fused"` // whether cycles may run as megakernels
 	Weights string `yaml:"weights"`
 	Block   Block  `yaml:"block,flow"`
 	Blocks  int    `yaml:"blocks"`
@@ -23,7 +23,7 @@ type Key struct {
 }
 
 // A Block is the sizes of a transformer block, which decide the shape of nearly
-// every product.
+// every matmul.
 type Block struct {
 	Width int `yaml:"width"`
 	Heads int `yaml:"heads"`

@@ -15,9 +15,9 @@ type Path int
 
 // The paths.
 const (
-	Serial   Path = iota // for a CPU device: one item in a group, long vector loops
+	Serial   Path = iota // for a CPU device: one work-item in a group, long vector loops
 	Portable             // for any GPU, in plain OpenCL C
-	Tensor               // for NVIDIA's tensor cores, with the fused launches
+	Tensor               // for NVIDIA's tensor cores, with the megakernels
 )
 
 // A Workload is the kind of cycle that a setting matters most to.
@@ -44,74 +44,127 @@ type Settings map[string]int
 // ErrUnfit means that settings break a constraint.
 var ErrUnfit = errors.New("kernel settings do not fit")
 
-// Space returns the settings of a path. The defaults keep to 256 items and 32 KiB
-// of local memory in a group, or to 48 KiB on the Tensor path.
+// Space returns the settings of a path. The defaults keep to 256 work-items and
+// 32 KiB of local memory in a work-group, or to 48 KiB on the Tensor path.
+//
+// Users' files and command lines hold these names and values, so none is ever
+// renamed or removed. Settings and values may be added: whatever lacks a setting
+// gets its default, which must therefore fit with any values of the older ones.
 func Space(path Path) []Setting {
 	return append(kernelSpace(path),
+		// Cycles in flight at once.
 		Setting{"queue_depth", Decode, 2, []int{1, 2, 3, 4}},
+		// Cycles between flushes of the command queue. With 0 only a wait flushes it.
 		Setting{"flush_every", Decode, 0, []int{0, 1, 2}})
 }
 
 func kernelSpace(path Path) []Setting {
 	switch path {
 	case Serial:
-		return []Setting{
-			{"tile_columns", Decode, 64, []int{8, 16, 32, 64}},
-			{"vector", Decode, 16, []int{8, 16}},
-			{"rows_at_once", Batch, 2, []int{1, 2, 3, 4}},
-			{"tile_rows", Prefill, 48, []int{2, 6, 12, 24, 48, 96, 192}},
-		}
+		return serialSpace()
 	case Portable:
 		return slices.Concat(coilSpace(256, 32),
-			tileSpace("small", Batch, tile{64, 64, 32, 32, 32, 1}),
-			tileSpace("large", Prefill, tile{64, 128, 32, 32, 32, 1}),
-			attentionSpace(2, 32))
+			gemmSpace("small", Batch, tile{64, 64, 32, 32, 32, 1}),
+			gemmSpace("large", Prefill, tile{64, 128, 32, 32, 32, 1}),
+			flashAttentionSpace(2, 32))
 	}
 	return slices.Concat(coilSpace(1024, 8),
-		tileSpace("small", Prefill, tile{64, 64, 32, 32, 64, 2}),
-		tileSpace("large", Prefill, tile{128, 128, 64, 64, 32, 2}),
-		attentionSpace(4, 64),
-		[]Setting{
-			{"solo", Decode, 1, []int{0, 1}},                    // 0 launches one row as a batch, or as coils
-			{"solo_warps", Decode, 12, []int{4, 6, 12, 16, 25}}, // at most
-			{"solo_ring", Decode, 12, []int{1, 2, 3, 4, 6, 8, 12}},
-			{"solo_splits", Decode, 6, []int{1, 2, 3, 4, 6}},
-			{"solo_prefetch", Decode, 2, []int{0, 1, 2, 3}},      // rounds of weights asked for ahead
-			{"solo_early", Decode, 1, []int{0, 1, 2}},            // more products whose weights load during attention
-			{"batch_rows", Batch, 64, []int{0, 16, 32, 64, 128}}, // the most rows in a fused launch
-			{"batch_warps", Batch, 12, []int{4, 8, 12, 16}},
-			{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},
-			{"batch_strip", Batch, 6, []int{1, 2, 3, 4, 6, 8}},
-		})
+		gemmSpace("small", Prefill, tile{64, 64, 32, 32, 64, 2}),
+		gemmSpace("large", Prefill, tile{128, 128, 64, 64, 32, 2}),
+		flashAttentionSpace(4, 64), oneRowMegakernelSpace(), manyRowMegakernelSpace())
 }
 
-func coilSpace(selectGroup, vectorRows int) []Setting {
+// serialSpace is for the matmul of a CPU device, where one work-item computes a
+// tile of the output.
+func serialSpace() []Setting {
 	return []Setting{
+		// Columns of a tile.
+		{"tile_columns", Decode, 64, []int{8, 16, 32, 64}},
+		// SIMD width of the inner loop, in floats.
+		{"vector", Decode, 16, []int{8, 16}},
+		// Register blocking: rows that share each load of weights.
+		{"rows_at_once", Batch, 2, []int{1, 2, 3, 4}},
+		// Rows of a tile.
+		{"tile_rows", Prefill, 48, []int{2, 6, 12, 24, 48, 96, 192}},
+	}
+}
+
+// coilSpace is for the GPU kernels that are launched one by one and have no tiles.
+func coilSpace(selectGroup, gemvRows int) []Setting {
+	return []Setting{
+		// Work-group size of the GEMV.
 		{"vector_group", Decode, 128, []int{64, 128, 192, 256, 384}},
+		// Work-group size of decode attention, which takes one row.
 		{"attention_group", Decode, 256, []int{64, 128, 256, 512}},
+		// Work-group size of select: softmax, top-k and sampling.
 		{"select_group", Decode, selectGroup, []int{64, 128, 256, 512, 1024}},
-		{"vector_rows", Batch, vectorRows, []int{1, 2, 4, 8, 16, 32}}, // the most rows without tiles
+		// The most rows for which a matmul is a GEMV for each row, and not a GEMM.
+		{"vector_rows", Batch, gemvRows, []int{1, 2, 4, 8, 16, 32}},
+		// Work-group size of the embedding and of LayerNorm.
 		{"norm_group", Prefill, 128, []int{32, 64, 128, 256}},
 	}
 }
 
 type tile struct{ rows, columns, warpRows, warpColumns, depth, stages int }
 
-func tileSpace(name string, workload Workload, t tile) []Setting {
+// gemmSpace is for one of the tiled GEMM's two builds. The "small" one runs where
+// the tiles of the "large" one would leave compute units idle.
+func gemmSpace(name string, workload Workload, t tile) []Setting {
 	return []Setting{
+		// The work-group's tile of the output, M × N.
 		{name + "_rows", workload, t.rows, []int{32, 64, 128, 256}},
 		{name + "_columns", workload, t.columns, []int{32, 64, 128, 256}},
+		// Each warp's part of that tile.
 		{name + "_warp_rows", workload, t.warpRows, []int{16, 32, 64}},
 		{name + "_warp_columns", workload, t.warpColumns, []int{32, 64}},
+		// The slice of K that passes through local memory at a time.
 		{name + "_depth", workload, t.depth, []int{16, 32, 64}},
+		// Software pipeline stages: slices in local memory at once. 2 is double buffering.
 		{name + "_stages", workload, t.stages, []int{1, 2, 3, 4}},
 	}
 }
 
-func attentionSpace(warps, keys int) []Setting {
+// flashAttentionSpace is for the attention of prompts.
+func flashAttentionSpace(warps, keys int) []Setting {
 	return []Setting{
+		// Warps in a work-group. Each takes 16 query rows.
 		{"attention_warps", Prefill, warps, []int{1, 2, 4, 8}},
+		// Positions in a tile of keys and values.
 		{"attention_keys", Prefill, keys, []int{16, 32, 64, 128}},
+	}
+}
+
+// oneRowMegakernelSpace holds the solo settings. They are those of the one-row
+// megakernel, which runs a whole decode cycle of one stream in one launch.
+func oneRowMegakernelSpace() []Setting {
+	return []Setting{
+		// Whether to use it. With 0, one row runs in the many-row megakernel or as coils.
+		{"solo", Decode, 1, []int{0, 1}},
+		// The most warps in a work-group.
+		{"solo_warps", Decode, 12, []int{4, 6, 12, 16, 25}},
+		// Chunks of weights, each 8 columns by 64 of K, that a warp holds in registers.
+		{"solo_ring", Decode, 12, []int{1, 2, 3, 4, 6, 8, 12}},
+		// Split-KV: the most work-groups that share the attention of one head.
+		{"solo_splits", Decode, 6, []int{1, 2, 3, 4, 6}},
+		// How far ahead weights are prefetched into the cache, in fills of those registers.
+		{"solo_prefetch", Decode, 2, []int{0, 1, 2, 3}},
+		// How many of the MLP's two matmuls may load their weights during attention.
+		{"solo_early", Decode, 1, []int{0, 1, 2}},
+	}
+}
+
+// manyRowMegakernelSpace holds the batch settings. They are those of the many-row
+// megakernel, which runs a whole cycle of some dozens of rows in one launch.
+func manyRowMegakernelSpace() []Setting {
+	return []Setting{
+		// The most rows that it takes. Larger cycles run as coils, and with 0 all do.
+		{"batch_rows", Batch, 64, []int{0, 16, 32, 64, 128}},
+		// Warps in a work-group. They split K between them.
+		{"batch_warps", Batch, 12, []int{4, 8, 12, 16}},
+		// Chunks of weights that a warp holds in registers, as for solo_ring.
+		{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},
+		// The widest tile of a matmul's output that a work-group takes, in units of 8 columns.
+		{"batch_strip", Batch, 6, []int{1, 2, 3, 4, 6, 8}},
 	}
 }
 
@@ -136,9 +189,9 @@ func (s Settings) Complete(path Path) (Settings, error) {
 	return all, all.check(path)
 }
 
-// Idle reports whether the other settings of its workload leave a setting with
-// no effect on that workload.
-func (s Settings) Idle(name string, fused bool) bool {
+// Inactive reports whether the other settings of its workload leave a setting with
+// no effect on that workload. fused is [Key.Fused].
+func (s Settings) Inactive(name string, fused bool) bool {
 	switch name {
 	case "solo", "batch_rows":
 		return !fused
