@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -56,12 +55,9 @@ func TestTuneOnADevice(t *testing.T) {
 		t.Fatal(err)
 	}
 	result := tuning.Result{Key: generation.Key, Settings: tuning.Settings{"queue_depth": 4}}
-	for _, want := range []struct {
-		tuning          string
-		depth, warnings int
-	}{{"saved", 4, 0}, {"default", 2, 1}} {
-		path, err := tuning.Save(result, cache)
-		if err != nil {
+	for _, driver := range []string{result.Key.Driver, "older"} {
+		result.Key.Driver = driver
+		if _, err := tuning.Save(result, cache); err != nil {
 			t.Fatal(err)
 		}
 		core, log := observer.New(zap.WarnLevel)
@@ -69,10 +65,9 @@ func TestTuneOnADevice(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if info := m.Info(); info.Stages[0].Tuning != want.tuning || info.QueueDepth != want.depth || log.Len() != want.warnings {
-			t.Errorf("with %s: %+v and the log %v; want %+v", filepath.Base(path), info, log.All(), want)
+		if info := m.Info(); info.Stages[0].Tuning != "saved" || info.QueueDepth != 4 || log.Len() != 0 {
+			t.Errorf("saved with the driver %q: %+v and the log %v", driver, info, log.All())
 		}
 		m.Close()
-		result.Key.Driver = "older"
 	}
 }

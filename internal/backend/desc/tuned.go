@@ -18,6 +18,7 @@ import (
 
 // New builds the kernels and copies the weights to the device. Unless the options
 // give settings, it takes the first from [tuning.Lookup] that the device accepts.
+// Stale ones must also pass a known-answer check.
 func New(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (b *Backend, err error) {
 	if options.Settings != nil {
 		return newWith(device, checkpoint, config, options)
@@ -28,14 +29,21 @@ func New(device Device, checkpoint *model.Checkpoint, config backend.Config, opt
 	}
 	for _, choice := range tuning.Lookup(key, options.CacheDir, config.Logger) {
 		options.Settings = choice.Settings
-		if b, err = newWith(device, checkpoint, config, options); err == nil {
+		if choice.Stale {
+			b, err = newChecked(key, device, checkpoint, config, options)
+		} else {
+			b, err = newWith(device, checkpoint, config, options)
+		}
+		if err == nil {
 			b.tuning = choice.Source
 			return b, nil
 		}
-		if choice.Source == tuning.FromDefault || !errors.Is(err, tuning.ErrUnfit) && !errors.Is(err, backend.ErrNoDevice) {
+		othersMayWork := errors.Is(err, tuning.ErrUnfit) || errors.Is(err, backend.ErrNoDevice) || errors.Is(err, errCheck)
+		if choice.Source == tuning.FromDefault || !othersMayWork {
 			break
 		}
-		config.Logger.Warn("tuned settings do not suit the device, and are ignored", zap.String("tuning", choice.Source), zap.Error(err))
+		config.Logger.Warn("tuned settings do not suit the device, and are ignored; run gptpipe tune again",
+			zap.String("tuning", choice.Source), zap.Error(err))
 	}
 	return nil, err
 }

@@ -2,7 +2,8 @@
 // what it answers with the CPU back end, which shares no kernel and no setting
 // with the others.
 //
-// The tuner builds its timed workloads from these parts: [Texts], [Probe] and [Reference].
+// [Check] is the test that a back end takes when a model opens. The tuner builds
+// its timed workloads from the same parts: [Texts], [Probe] and [Reference].
 package knownanswer
 
 import (

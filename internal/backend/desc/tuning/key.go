@@ -22,6 +22,14 @@ type Key struct {
 	Context int    `yaml:"context"`
 }
 
+// SameTarget reports whether two keys are for the same device, model shape,
+// precision and launch mode. They may differ in driver and kernels: settings are then
+// still worth trying, but neither their times nor their correctness carry over.
+func (k Key) SameTarget(other Key) bool {
+	k.Driver, k.Kernels = other.Driver, other.Kernels
+	return k == other
+}
+
 // A Block is the sizes of a transformer block, which decide the shape of nearly
 // every matmul.
 type Block struct {
@@ -41,8 +49,8 @@ func DefaultCacheDir() (string, error) {
 }
 
 // Stem returns the path, without an extension, of what a cache keeps for the key.
-// The driver and the kernels are not part of it, so that after an upgrade the old
-// result is found, and reported as stale.
+// The driver and the kernels are not part of it, so that results and searches are
+// still found after an upgrade.
 func (k Key) Stem(cacheDir string) string {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q %q %v %t %q %d %d %d %d %d %d", k.Device, k.Vendor, k.Path, k.Fused,
 		k.Weights, k.Block.Width, k.Block.Heads, k.Block.Inner, k.Blocks, k.Vocab, k.Context))

@@ -3,7 +3,6 @@ package tuning
 import (
 	"embed"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -40,11 +39,13 @@ const (
 type Choice struct {
 	Result
 	Source string
+	// Stale marks saved settings that were tuned with another driver or other
+	// kernels. They must be shown to give right answers before they are used.
+	Stale bool
 }
 
 // Lookup returns the settings to try in turn. The last are the defaults. A saved
-// file that is stale or damaged is logged and left alone; with no cacheDir none
-// is read.
+// file that is damaged is logged and left alone; with no cacheDir none is read.
 func Lookup(key Key, cacheDir string, log *zap.Logger) []Choice {
 	return lookup(key, cacheDir, shipped, log)
 }
@@ -54,7 +55,7 @@ func lookup(key Key, cacheDir string, shipped fs.FS, log *zap.Logger) []Choice {
 	if cacheDir != "" {
 		path := savedPath(key, cacheDir)
 		if result, err := readSaved(key, path); err == nil {
-			choices = append(choices, Choice{result, FromUser})
+			choices = append(choices, Choice{Result: result, Source: FromUser, Stale: result.Key != key})
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			log.Warn("the saved tuning is ignored; run gptpipe tune again, or delete it", zap.String("file", path), zap.Error(err))
 		}
@@ -76,13 +77,7 @@ func savedPath(key Key, cacheDir string) string { return key.Stem(cacheDir) + ".
 
 func readSaved(key Key, path string) (Result, error) {
 	result, err := readResult(os.DirFS(filepath.Dir(path)), filepath.Base(path))
-	switch {
-	case err != nil:
-	case result.Key.Driver != key.Driver:
-		err = fmt.Errorf("it was made with driver %.60q, not %q", result.Key.Driver, key.Driver)
-	case result.Key.Kernels != key.Kernels:
-		err = errors.New("it was made for the kernels of another version")
-	case result.Key != key:
+	if err == nil && !result.Key.SameTarget(key) {
 		err = errors.New("it was made for another device or model")
 	}
 	return result, err
@@ -112,9 +107,9 @@ func bestShipped(key Key, files fs.FS) (best Choice, found bool) {
 		case made.Vendor != key.Vendor || made.Path != key.Path || made.Fused != key.Fused:
 		case made.Weights != key.Weights || made.Block != key.Block:
 		case made.Device == key.Device:
-			return Choice{result, FromDevice}, true
+			return Choice{Result: result, Source: FromDevice}, true
 		case !found:
-			best, found = Choice{result, FromVendor}, true
+			best, found = Choice{Result: result, Source: FromVendor}, true
 		}
 	}
 	return best, found

@@ -31,13 +31,15 @@ func TestLookupFallsBack(t *testing.T) {
 	if _, err := Save(Result{Key: exampleKey(), Settings: Settings{"tile_rows": 2}}, cache); err != nil {
 		t.Fatal(err)
 	}
+	const stale = FromUser + ", stale"
 	tileRows := map[string]int{FromUser: 2, FromDevice: 12, FromVendor: 6}
 	for name, test := range map[string]struct {
 		change func(*Key)
 		want   []string
 	}{
 		"the same":          {func(*Key) {}, []string{FromUser, FromDevice, FromDefault}},
-		"a new driver":      {func(k *Key) { k.Driver = "2" }, []string{FromDevice, FromDefault}},
+		"a new driver":      {func(k *Key) { k.Driver = "2" }, []string{stale, FromDevice, FromDefault}},
+		"new kernels":       {func(k *Key) { k.Kernels = "b" }, []string{stale, FromDevice, FromDefault}},
 		"fewer blocks":      {func(k *Key) { k.Blocks = 6 }, []string{FromDevice, FromDefault}},
 		"another device":    {func(k *Key) { k.Device = "X2" }, []string{FromVendor, FromDefault}},
 		"another vendor":    {func(k *Key) { k.Vendor = "Y" }, []string{FromDefault}},
@@ -50,7 +52,10 @@ func TestLookupFallsBack(t *testing.T) {
 		test.change(&key)
 		var got []string
 		for _, choice := range lookup(key, cache, files, zap.NewNop()) {
-			if got = append(got, choice.Source); choice.Settings["tile_rows"] != tileRows[choice.Source] {
+			if got = append(got, choice.Source); choice.Stale {
+				got[len(got)-1] += ", stale"
+			}
+			if choice.Settings["tile_rows"] != tileRows[choice.Source] {
 				t.Errorf("%s: %s gives %v", name, choice.Source, choice.Settings)
 			}
 		}
@@ -60,7 +65,7 @@ func TestLookupFallsBack(t *testing.T) {
 	}
 }
 
-func TestAStaleOrDamagedFileIsLoggedAndLeft(t *testing.T) {
+func TestADamagedFileIsLoggedAndLeft(t *testing.T) {
 	cache := t.TempDir()
 	path, err := Save(Result{Key: exampleKey(), Settings: Settings{"tile_rows": 2}}, cache)
 	if err != nil {
@@ -76,8 +81,6 @@ func TestAStaleOrDamagedFileIsLoggedAndLeft(t *testing.T) {
 		"version is 2":     strings.Replace(good, "version: 1", "version: 2", 1),
 		"yaml":             "\x00\xff",
 		"no settings":      strings.Split(good, "tile_rows")[0],
-		"driver":           strings.Replace(good, `driver: "1"`, `driver: "0"`, 1),
-		"kernels":          strings.Replace(good, "kernels: a", "kernels: b", 1),
 		"another device":   strings.Replace(good, "X1", "X2", 1),
 		"tile_rows is 3":   strings.Replace(good, "tile_rows: 2", "tile_rows: 3", 1),
 		`setting "colour"`: strings.Replace(good, "tile_rows", "colour", 1),

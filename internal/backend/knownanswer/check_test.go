@@ -1,0 +1,145 @@
+package knownanswer
+
+import (
+	"errors"
+	"math"
+	"slices"
+	"testing"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/cpu"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+func tinyModel(context int) model.Config {
+	return model.Config{Vocab: 50, Context: context, Width: 16, Heads: 2, Blocks: 3, Inner: 16, Epsilon: 1e-5}
+}
+
+// A tampered back end is the CPU's, whose cycles a test sees, and may change, once
+// they have run. It fails the test if one breaks the limits.
+type tampered struct {
+	backend.Backend
+	t      *testing.T
+	tamper func(*backend.Cycle)
+}
+
+func (b tampered) Wait(c *backend.Cycle) error {
+	limits, top, pages := b.Info().Limits, 0, 0
+	for _, pick := range c.Picks {
+		top += pick.Top
+	}
+	for _, run := range c.Runs {
+		pages = max(pages, int(slices.Max(run.Pages))+1)
+	}
+	if c.Rows() > limits.Rows || len(c.Picks) > limits.Picks || top > limits.TopEntries || len(c.Runs) > limits.Slots || pages > limits.Pages {
+		b.t.Fatalf("%d rows in %d runs, %d picks, %d top entries and %d pages break %+v", c.Rows(), len(c.Runs), len(c.Picks), top, pages, limits)
+	}
+	err := b.Backend.Wait(c)
+	b.tamper(c)
+	return err
+}
+
+func checkTampered(t *testing.T, m model.Config, config backend.Config, tamper func(*backend.Cycle)) error {
+	t.Helper()
+	checkpoint, err := model.Random(m, 1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	config.Logger = zap.NewNop()
+	b, err := cpu.New(checkpoint, config, cpu.Options{Threads: 1})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	return Check(tampered{b, t, tamper}, checkpoint, config)
+}
+
+func TestARightBackEndPassesWithinItsLimits(t *testing.T) {
+	for _, context := range []int{1, 2, 40, 100, 600} {
+		for _, config := range []backend.Config{
+			{Slots: 1}, {Slots: 9}, {Slots: 700}, {Slots: 9, KVBytes: 1},
+			{Slots: 2, Blocks: 1}, {Slots: 2, FirstBlock: 1, Blocks: 1}, {Slots: 2, FirstBlock: 2},
+		} {
+			if err := checkTampered(t, tinyModel(context), config, func(*backend.Cycle) {}); err != nil {
+				t.Errorf("a context of %d and %+v: %v", context, config, err)
+			}
+		}
+	}
+}
+
+func TestAFaultOnOnePathIsFound(t *testing.T) {
+	has := func(c *backend.Cycle, want backend.Want) bool {
+		return slices.ContainsFunc(c.Picks, func(p backend.Pick) bool { return p.Want == want })
+	}
+	rowsBetween := func(least, most int) func(*backend.Cycle) bool {
+		return func(c *backend.Cycle) bool {
+			return c.Rows() >= least && c.Rows() <= most && !has(c, backend.WantHidden)
+		}
+	}
+	always := func(*backend.Cycle) bool { return true }
+	logProb := func(r *backend.Result) { r.LogProb -= 1 }
+	for name, test := range map[string]struct {
+		context int
+		when    func(*backend.Cycle) bool
+		fault   func(*backend.Result) // of the cycle's last pick
+	}{
+		"one row":           {100, rowsBetween(1, 1), logProb},
+		"a few rows":        {100, rowsBetween(2, 4), logProb},
+		"under 16 rows":     {100, rowsBetween(9, 16), logProb},
+		"under 32 rows":     {100, rowsBetween(17, 32), logProb},
+		"under 64 rows":     {100, rowsBetween(33, 64), logProb},
+		"under 128 rows":    {600, rowsBetween(65, 128), logProb},
+		"the largest cycle": {100, rowsBetween(512, 512), logProb},
+		"a decode batch":    {100, func(c *backend.Cycle) bool { return len(c.Runs) > 1 && c.Rows() == len(c.Runs) }, logProb},
+		"a long context":    {600, func(c *backend.Cycle) bool { return c.Rows() == 1 && c.Runs[0].Position > 400 }, logProb},
+		"one row scored":    {100, func(c *backend.Cycle) bool { return c.Rows() == 1 && has(c, backend.WantScore) }, logProb},
+		"a NaN":             {100, rowsBetween(2, 4), func(r *backend.Result) { r.LogProb = float32(math.NaN()) }},
+		"a wrong sample":    {100, rowsBetween(2, 4), func(r *backend.Result) { r.Token = (r.Token + 1) % 50 }},
+		"a hidden state":    {100, always, func(r *backend.Result) { slices.Reverse(r.Hidden) }},
+		"a top-k": {100, always, func(r *backend.Result) {
+			for i := range r.Top {
+				r.Top[i].LogProb--
+			}
+		}},
+	} {
+		err := checkTampered(t, tinyModel(test.context), backend.Config{Slots: 8}, func(c *backend.Cycle) {
+			if test.when(c) {
+				test.fault(&c.Results[len(c.Results)-1])
+			}
+		})
+		if !errors.Is(err, ErrWrong) {
+			t.Errorf("%s: error %v", name, err)
+		}
+	}
+}
+
+func TestAFaultInAStagesOutputIsFound(t *testing.T) {
+	m := tinyModel(100)
+	for first := range 2 {
+		err := checkTampered(t, m, backend.Config{Slots: 2, FirstBlock: first, Blocks: 1}, func(c *backend.Cycle) {
+			clear(c.Output[len(c.Output)-m.Width/2:])
+		})
+		if !errors.Is(err, ErrWrong) {
+			t.Errorf("block %d: error %v", first, err)
+		}
+	}
+}
+
+func TestWarningsAreNoticedAndStillLogged(t *testing.T) {
+	core, logged := observer.New(zap.InfoLevel)
+	for _, base := range []*zap.Logger{zap.NewNop(), zap.New(core)} {
+		var w Warnings
+		log := w.Watch(base)
+		log.Warn("timed out")
+		log.Info("loaded")
+		if first, second := w.Take(), w.Take(); first != "timed out" || second != "" {
+			t.Errorf("took %q, then %q", first, second)
+		}
+	}
+	if logged.Len() != 2 {
+		t.Errorf("the log has %v", logged.All())
+	}
+}
