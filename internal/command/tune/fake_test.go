@@ -72,6 +72,9 @@ func (d *fakeDevice) handle(req request) (reply, error) {
 		return reply{}, err
 	}
 	microseconds, logProb, searching := 1000.0, float32(-1), req.Rounds == timedRounds
+	if d.Key.Path != tuning.Serial {
+		microseconds *= 10 // there are more settings to gain by
+	}
 	for _, gene := range newSpace(d.Key, req.Workload).genes {
 		microseconds -= 50 * float64(slices.Index(gene.Values, settings[gene.Name]))
 	}
@@ -82,6 +85,8 @@ func (d *fakeDevice) handle(req request) (reply, error) {
 		panic("illegal address")
 	case d.is("faults", 24):
 		time.Sleep(time.Hour)
+	case d.behaviour == "reversed": // as other kernels might be: all slower, and best at the lowest values
+		microseconds = 3000 - microseconds
 	case d.behaviour == "lucky" && !searching:
 		microseconds = 1000
 	case d.is("selfish", 192) && !own:

@@ -146,7 +146,7 @@ func (t *tuner) record(j *journal, trial *trial, microseconds float64, err error
 		return err
 	}
 	size := len(j.history[len(j.history)-1])
-	progress := Progress{Workload: j.workload, Generation: len(j.history), Done: size - len(j.unfinished()), Size: size}
+	progress := Progress{Workload: j.workload, Generation: j.generations(), Done: size - len(j.unfinished()), Size: size}
 	if best := j.best(1); len(best) > 0 {
 		progress.BestMicroseconds = best[0].Microseconds
 	}

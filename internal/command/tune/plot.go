@@ -5,9 +5,25 @@ import (
 	"fmt"
 	"html"
 	"math"
+	"os"
+	"path/filepath"
 	"strings"
 	"unicode"
 )
+
+// writePlots draws a workload's history, and returns the file's path. Stale times do
+// not belong on the same axis, so they get plots named after their last generation.
+func writePlots(j *journal) (string, error) {
+	for i, h := range j.stale {
+		earlier := &journal{key: j.key, workload: j.workload, history: h, stale: j.stale[:i]}
+		name := fmt.Sprintf("%s-%03d.svg", j.workload, earlier.generations())
+		if err := os.WriteFile(filepath.Join(j.folder, name), plot(earlier), 0o644); err != nil {
+			return "", err
+		}
+	}
+	path := filepath.Join(j.folder, string(j.workload)+".svg")
+	return path, os.WriteFile(path, plot(j), 0o644)
+}
 
 // plot draws the best time so far by generation as SVG, over a dot for each
 // candidate that is near enough to show.
@@ -61,7 +77,7 @@ func plot(j *journal) []byte {
 			line += fmt.Sprintf("%.1f,%.1f ", x(generation), y(best))
 		}
 		if generation%(len(j.history)/16+1) == 0 {
-			label(x(generation), bottom+18, "middle", fmt.Sprint(generation+1))
+			label(x(generation), bottom+18, "middle", fmt.Sprint(j.staleGenerations()+generation+1))
 		}
 	}
 	label((left+right)/2, bottom+38, "middle", "generation")

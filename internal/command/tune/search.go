@@ -51,6 +51,14 @@ type history [][]*trial
 
 func (h history) all() []*trial { return slices.Concat(h...) }
 
+// unfinished returns the trials that have no result. Only the last generation has any.
+func (h history) unfinished() []*trial {
+	if len(h) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(h[len(h)-1]), func(t *trial) bool { return !t.pending() })
+}
+
 // ranked returns the finished trials, fastest first and failures last.
 func (h history) ranked() []*trial {
 	trials := slices.DeleteFunc(h.all(), (*trial).pending)

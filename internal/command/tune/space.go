@@ -51,6 +51,13 @@ func (s space) fits(candidate tuning.Settings) bool {
 	return err == nil
 }
 
+// holds reports whether settings are a candidate of the space, given the default for
+// each gene that they lack.
+func (s space) holds(settings tuning.Settings) bool {
+	candidate := s.project(settings)
+	return s.fits(candidate) && maps.Equal(candidate, merged(candidate, settings))
+}
+
 func (s space) random(r *rand.Rand) tuning.Settings {
 	candidate := make(tuning.Settings)
 	for _, gene := range s.genes {

@@ -120,7 +120,7 @@ func (t *tuner) run(ctx context.Context, began time.Time, computeReference func(
 		if journals[i], err = openJournal(t.Out, key, workload); err != nil {
 			return err
 		}
-		if len(journals[i].history) > 0 && !t.Resume {
+		if journals[i].generations() > 0 && !t.Resume {
 			return fmt.Errorf("%w: %s already holds a search for %s; resume it, or use another folder", model.ErrInvalid, t.Out, workload)
 		}
 	}
@@ -168,49 +168,81 @@ func (t *tuner) claimFolder() (release func(), err error) {
 }
 
 func (t *tuner) tune(ctx context.Context, j *journal, deadline time.Time) error {
+	current, dropped, err := t.settingsInForce(ctx)
+	if err != nil {
+		return err
+	}
 	s := newSpace(j.key, j.workload)
-	current := tuning.Lookup(j.key, t.CacheDir, t.Logger)[0]
 	starts := []tuning.Settings{s.project(nil), s.project(current.Settings)}
 	if t.From != nil {
 		starts = []tuning.Settings{s.project(t.From)}
 	}
 	outcome := Outcome{Workload: j.workload, Failures: make(map[Failure][]string)}
 	searchErr := t.search(ctx, j, starts, deadline)
-	outcome.Plot = filepath.Join(t.Out, string(j.workload)+".svg")
-	if err := errors.Join(searchErr, os.WriteFile(outcome.Plot, plot(j), 0o644)); err != nil {
+	outcome.Plot, err = writePlots(j)
+	if err := errors.Join(searchErr, err); err != nil {
 		return err
 	}
-	err := t.confirm(ctx, j, current.Settings, &outcome)
+	err = t.confirm(ctx, j, current.Settings, &outcome)
 	if errors.Is(err, errBaseline) && current.Source != tuning.FromDefault {
-		t.Logger.Warn("the tuning in force is dropped", zap.String("tuning", current.Source), zap.Error(err))
-		current.Result = tuning.Result{}
+		t.warnDropped(current, err)
+		current.Result, dropped = tuning.Result{}, true
 		err = t.confirm(ctx, j, nil, &outcome)
 	}
 	if err != nil {
 		return err
 	}
-	if outcome.Rejection == "" || worseThanDefault(j, current) {
+	if outcome.Rejection == "" || dropped || worseThanDefault(j, current.Settings) {
 		if outcome.Saved, err = t.save(current.Result, outcome); err != nil {
 			return err
 		}
 	}
-	for _, trial := range j.ranked() {
-		if outcome.Evaluated++; !trial.succeeded() {
+	for _, trial := range j.whole().all() {
+		if !trial.pending() {
+			outcome.Evaluated++
+		}
+		if trial.Failure != "" {
 			outcome.Failures[trial.Failure] = append(outcome.Failures[trial.Failure], trial.Reason)
 		}
 	}
-	outcome.Generations = len(j.history)
+	outcome.Generations = j.generations()
 	return t.Finished(outcome)
 }
 
+// settingsInForce returns the tuning that a winner is merged into. The result is saved
+// as fit for today's kernels, so a stale tuning must first be right on every workload.
+// If it is not, it is dropped for the next choice.
+func (t *tuner) settingsInForce(ctx context.Context) (current tuning.Choice, dropped bool, err error) {
+	choices := tuning.Lookup(t.setup.Key, t.CacheDir, t.Logger)
+	if !choices[0].Stale {
+		return choices[0], false, nil
+	}
+	err = t.withProcesses(ctx, t.devices[0], []tuning.Settings{choices[0].Settings}, func(processes []candidateProcess) error {
+		for _, workload := range Workloads() {
+			if _, err := t.measure(ctx, processes[0], workload, 1); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if _, isFault := errors.AsType[*fault](err); isFault {
+		t.warnDropped(choices[0], err)
+		return choices[1], true, nil
+	}
+	return choices[0], false, err
+}
+
+func (t *tuner) warnDropped(choice tuning.Choice, why error) {
+	t.Logger.Warn("the tuning in force is dropped", zap.String("tuning", choice.Source), zap.Error(why))
+}
+
 // search breeds and measures until a limit is reached or the space is used up.
+// The history's first generation always runs to its end, so that there are times to
+// choose a winner by.
 func (t *tuner) search(ctx context.Context, j *journal, starts []tuning.Settings, deadline time.Time) error {
 	for {
 		if len(j.unfinished()) == 0 {
-			if len(j.history) > 0 && (t.Generations > 0 && len(j.history) >= t.Generations || time.Now().After(deadline)) {
-				return nil
-			}
-			generation := t.next(newSpace(j.key, j.workload), j.history, starts)
+			generation := t.nextGeneration(j, starts, deadline)
 			if len(generation) == 0 {
 				return nil
 			}
@@ -221,7 +253,7 @@ func (t *tuner) search(ctx context.Context, j *journal, starts []tuning.Settings
 		}
 		limit := deadline
 		if len(j.history) == 1 {
-			limit = time.Time{} // the first generation always finishes
+			limit = time.Time{}
 		}
 		if err := t.evaluate(ctx, j, limit); err != nil || len(j.unfinished()) > 0 {
 			return err
@@ -229,14 +261,32 @@ func (t *tuner) search(ctx context.Context, j *journal, starts []tuning.Settings
 	}
 }
 
-// worseThanDefault reports whether a search found that the settings in force fail, or are
-// slower than the defaults, as those of another device may be.
-func worseThanDefault(j *journal, current tuning.Choice) bool {
-	if current.Source != tuning.FromDefault && current.Settings == nil {
-		return true // they were dropped
+// nextGeneration returns no trials if the search is over. A search whose times are
+// all stale begins again with the best of its candidates among the starting points.
+// They are timed even if a limit has been reached, but then have no offspring.
+func (t *tuner) nextGeneration(j *journal, starts []tuning.Settings, deadline time.Time) []*trial {
+	s, genetics := newSpace(j.key, j.workload), t.Genetics
+	atLimit := t.Generations > 0 && j.generations() >= t.Generations || time.Now().After(deadline)
+	switch {
+	case len(j.history) > 0 && atLimit:
+		return nil
+	case len(j.history) == 0 && len(j.stale) > 0:
+		carried := j.carriedOver(max(t.Parents, finalists))
+		t.report(Progress{Workload: j.workload, Note: fmt.Sprintf(
+			"%s was searched with another driver or other kernels; timing %d of its candidates again", j.workload, len(carried))})
+		starts, genetics.Population = slices.Concat(starts, carried), genetics.Population+len(carried)
+		if atLimit {
+			genetics.Population, genetics.New = 0, 0
+		}
 	}
+	return genetics.next(s, j.history, starts)
+}
+
+// worseThanDefault reports whether a search found that the settings in force fail, or
+// are slower than the defaults, as those of another device or other kernels may be.
+func worseThanDefault(j *journal, current tuning.Settings) bool {
 	s := newSpace(j.key, j.workload)
-	inForce, defaults := j.find(s.project(current.Settings)), j.find(s.project(nil))
+	inForce, defaults := j.find(s.project(current)), j.find(s.project(nil))
 	return inForce != nil && defaults != nil && inForce != defaults && defaults.succeeded() &&
 		(inForce.Failure != "" || inForce.Microseconds > defaults.Microseconds)
 }

@@ -181,7 +181,8 @@ func TestResumeRefusesWhatIsNotItsOwn(t *testing.T) {
 		t.Fatal(err)
 	}
 	for old, changed := range map[string]string{
-		"version: 1": "version: 2", `driver: ""`: "driver: new", "tile_rows: 48": "tile_rows: 47", "candidates:": "candidates: [",
+		"version: 1": "version: 2", "blocks: 0": "blocks: 1", "tile_rows: 48": "tile_rows: 47",
+		"tile_rows: 96": "tile_rows: 96, colour: 1", "candidates:": "candidates: [",
 	} {
 		bad := strings.Replace(string(good), old, changed, 1)
 		if err := os.WriteFile(file, []byte(bad), 0o600); err != nil {
