@@ -14,7 +14,7 @@ const (
 	Projection              // attention's output joins the residual stream
 	Up                      // second norm, the MLP's first layer and its activation
 	Down                    // the MLP's output joins the residual stream
-	Logit                   // last norm and the head
+	Logit                   // last norm and the LM head
 	Select                  // softmax, filters and the draw
 	Download                // results come back to the host
 )

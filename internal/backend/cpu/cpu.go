@@ -1,5 +1,5 @@
 // Package cpu is the CPU back end: a pool of workers over the kernels of
-// package simd.
+// package simd. The forward pass is in cycle.go: embed, coil, logit and select.
 //
 // A cycle is a series of phases. Each is cut into tasks, which the workers share
 // and which all finish before the next phase starts. A row's result depends
@@ -30,9 +30,10 @@ type Options struct {
 }
 
 const (
-	// cycleRows is enough rows for products to run at full speed.
+	// cycleRows is enough rows for matmuls to run at full speed.
 	cycleRows = 512
-	// chunkRows of a prompt cost about as much as six decoding steps.
+	// chunkRows is the size of a chunk in chunked prefill. It costs about as much
+	// as six decode steps.
 	chunkRows = 48
 )
 
@@ -47,18 +48,18 @@ type Backend struct {
 	workers []*worker
 
 	weights weights
-	cache   cache
+	cache   kvCache
 	slots   []slot
 
 	// Activations, with a row for each row of the cycle.
-	residual, qkv, attended, hidden rows
+	residual, qkv, attentionOut, intermediate rows
 
-	// The cycle in hand, and the jobs of its phases, which are reused so that a
+	// The current cycle, and the jobs of its phases, which are reused so that a
 	// cycle does not allocate.
 	cycle     *backend.Cycle
 	plan      plan
 	embedding embedding
-	linear    linear
+	matmulJob matmulJob
 	attention attention
 	selection selection
 
@@ -117,13 +118,13 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 // only as they are used.
 func (b *Backend) allocate(config backend.Config) error {
 	m := b.config
-	b.cache = newCache(m, config)
+	b.cache = newKVCache(m, config)
 	b.info.Pages, b.info.PageBytes = b.cache.pages, int64(b.cache.pageStride)
 	b.workers = make([]*worker, b.pool.size())
 	for i := range b.workers {
 		b.workers[i] = new(worker)
 	}
-	b.embedding.b, b.linear.b, b.attention.b, b.selection.b = b, b, b, b
+	b.embedding.b, b.matmulJob.b, b.attention.b, b.selection.b = b, b, b, b
 	err := b.memory.carve(dense, func(a *arena) { b.cache.memory = a.bytes(int64(b.cache.pages) * b.info.PageBytes) })
 	if err != nil {
 		return err
@@ -131,8 +132,8 @@ func (b *Backend) allocate(config backend.Config) error {
 	return b.memory.carve(sparse, func(a *arena) {
 		b.residual = newRows(a, b.info.Rows, m.Width)
 		b.qkv = newRows(a, b.info.Rows, 3*m.Width+simd.Lanes) // a query may be read a little past its end
-		b.attended = newRows(a, b.info.Rows, m.Width)
-		b.hidden = newRows(a, b.info.Rows, m.Inner)
+		b.attentionOut = newRows(a, b.info.Rows, m.Width)
+		b.intermediate = newRows(a, b.info.Rows, m.Inner)
 		b.selection.logits = newRows(a, logitRows(m), m.Vocab)
 		for _, w := range b.workers {
 			w.allocate(a, m, b.kernels.TileRows())

@@ -18,7 +18,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var precisions = []model.Precision{model.F32, model.F16, model.Int8}
 
-// small has an MLP that is deeper than one product.
+// small has an MLP that is deeper than one matmul.
 var small = model.Config{Vocab: 301, Context: 128, Width: 72, Heads: 3, Blocks: 2, Inner: sliceDepth + 70, Epsilon: 1e-5}
 
 func randomCheckpoint(t testing.TB, m model.Config) *model.Checkpoint {

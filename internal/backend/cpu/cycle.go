@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -17,57 +18,95 @@ func (b *Backend) run(c *backend.Cycle) {
 		b.cache.copyPage(page.From, page.To)
 	}
 	b.plan.reset(c, b.slots)
-	rows, width := len(b.plan.places), b.config.Width
+	rows := len(b.plan.places)
 
-	if b.weights.tokens != nil {
-		b.pool.run(&b.embedding, divideUp(rows, embedRows))
-		b.record(backend.Embed, 0, start)
-	} else {
-		for row := range rows {
-			copy(b.residual.row(row), c.Input[row*width:])
-		}
-		b.record(backend.Upload, 0, start)
-	}
-
+	b.embed(rows, start)
 	for i := range b.weights.blocks {
 		b.coil(i, rows)
 	}
-
-	if b.weights.head != nil {
-		b.answer(c)
+	if b.weights.head == nil {
+		b.handOn(rows)
 	} else {
-		start = b.now()
-		for row := range rows {
-			copy(c.Output[row*width:], b.residual.row(row))
+		// There is room for the logits of only so many rows at a time.
+		c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
+		for next := 0; next < len(c.Picks); {
+			next = b.logit(next)
+			b.selectPicks()
 		}
-		b.record(backend.Download, 0, start)
 	}
 	b.cycle = nil
 }
 
-// coil runs the i-th of the back end's blocks.
+// embed starts the residual stream from the token and position embeddings, or in a
+// later stage from the output of the stage before.
+func (b *Backend) embed(rows int, start time.Time) {
+	if b.weights.tokens != nil {
+		b.pool.run(&b.embedding, divideUp(rows, embedRows))
+		b.record(backend.Embed, 0, start)
+		return
+	}
+	for row := range rows {
+		copy(b.residual.row(row), b.cycle.Input[row*b.config.Width:])
+	}
+	b.record(backend.Upload, 0, start)
+}
+
+// coil runs the i-th of the back end's transformer blocks: attention, then the MLP.
 func (b *Backend) coil(i, rows int) {
 	block := &b.weights.blocks[i]
 
 	start := b.now()
-	b.multiply(step{in: &b.residual, norm: &block.attentionNorm, by: block.qkv, out: &b.qkv, rows: rows, then: storeKV, block: i})
+	b.matmul(matmul{in: &b.residual, norm: &block.attentionNorm, weights: block.qkv, out: &b.qkv, rows: rows, epilogue: storeKV, block: i})
 	start = b.record(backend.QKV, block.index, start)
 
 	if b.weights.head != nil && i == len(b.weights.blocks)-1 {
-		// From here on a row matters only to its own picks.
+		// The last block's keys and values are stored, so rows without a pick are done.
 		rows = b.plan.keepPicked(b.cycle.Picks, &b.residual)
 	}
 	b.attend(i)
 	start = b.record(backend.Attention, block.index, start)
 
-	b.multiply(step{in: &b.attended, by: block.projection, out: &b.residual, rows: rows, accumulate: true})
+	b.matmul(matmul{in: &b.attentionOut, weights: block.projection, out: &b.residual, rows: rows, accumulate: true})
 	start = b.record(backend.Projection, block.index, start)
 
-	b.multiply(step{in: &b.residual, norm: &block.mlpNorm, by: block.up, out: &b.hidden, rows: rows, then: activate})
+	b.matmul(matmul{in: &b.residual, norm: &block.mlpNorm, weights: block.up, out: &b.intermediate, rows: rows, epilogue: activate})
 	start = b.record(backend.Up, block.index, start)
 
-	b.multiply(step{in: &b.hidden, by: block.down, out: &b.residual, rows: rows, accumulate: true})
+	b.matmul(matmul{in: &b.intermediate, weights: block.down, out: &b.residual, rows: rows, accumulate: true})
 	b.record(backend.Down, block.index, start)
+}
+
+// logit applies the last norm and the LM head to the rows of as many picks as fit,
+// from the given one on. It returns the first pick that is left.
+func (b *Backend) logit(firstPick int) (next int) {
+	start, s := b.now(), &b.selection
+	next = s.gather(firstPick)
+	b.matmul(matmul{in: &b.residual, gather: s.sources, norm: &b.weights.headNorm, weights: b.weights.head, out: &s.logits, rows: len(s.sources)})
+	b.record(backend.Logit, 0, start)
+	return next
+}
+
+// selectPicks is select: it samples or scores from the logits, and keeps each
+// sampled token in its slot's history.
+func (b *Backend) selectPicks() {
+	start, c, s := b.now(), b.cycle, &b.selection
+	b.pool.run(s, len(s.picks))
+	for _, at := range s.picks {
+		if pick := &c.Picks[at.pick]; pick.Want == backend.WantSample {
+			slot, position := b.destination(pick)
+			slot.keep(position, c.Results[at.pick].Token)
+		}
+	}
+	b.record(backend.Select, 0, start)
+}
+
+// handOn ends a stage that is not the last: its residual stream goes to the next.
+func (b *Backend) handOn(rows int) {
+	start := b.now()
+	for row := range rows {
+		copy(b.cycle.Output[row*b.config.Width:], b.residual.row(row))
+	}
+	b.record(backend.Download, 0, start)
 }
 
 // now reads the clock, if the cycle is profiled.

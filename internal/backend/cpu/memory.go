@@ -82,7 +82,7 @@ func newRows(a *arena, count, width int) rows {
 }
 
 // strideFor pads to an odd number of cache lines, which spreads the rows of a
-// tile over the cache's sets.
+// tile over the CPU cache's sets.
 func strideFor(width int) int {
 	return max(roundUp(width, simd.Strip), roundUp(width, quant.Block)) | simd.Lanes
 }

@@ -24,7 +24,7 @@ type place struct {
 // A segment is rows at consecutive positions of one run, which attend together.
 type segment struct {
 	run, position int
-	query         int // the first's row of the QKV product
+	query         int // the first's row of the QKV matmul
 	row, rows     int // where the results go
 }
 

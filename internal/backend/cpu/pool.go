@@ -13,15 +13,15 @@ type job interface {
 // A pool runs the tasks of one job at a time. The goroutine that calls run is
 // worker 0.
 //
-// Each worker is dealt consecutive tasks, so that it streams through memory, and
-// then takes from the far end of the others' shares. A job is over when its
-// tasks are, not when every worker has turned up: one that has lost its core
-// delays nobody unless it holds a task.
+// It balances by work stealing. Each worker is dealt consecutive tasks, so that it
+// streams through memory, and then steals from the back of the others' deques. A
+// job is over when its tasks are done, without a barrier for all workers: one that
+// the system has descheduled delays nobody unless it holds a task.
 //
 // Phases are tens of microseconds apart, which is less than a sleeping thread
 // takes to wake. So a worker spins for a while, and then sleeps.
 type pool struct {
-	shares  []share
+	deques  []deque
 	job     job // read only by a worker that holds a task
 	closing atomic.Bool
 	stopped sync.WaitGroup
@@ -31,8 +31,8 @@ type pool struct {
 	_          [2 * cacheLine]byte
 }
 
-// A share is one worker's tasks, and the means to wake it.
-type share struct {
+// A deque is one worker's tasks, and the means to wake it.
+type deque struct {
 	tasks  atomic.Uint64 // the first in the high half, the end in the low
 	asleep atomic.Bool
 	wake   chan struct{}
@@ -40,9 +40,9 @@ type share struct {
 }
 
 func newPool(size int) *pool {
-	p := &pool{shares: make([]share, size)}
-	for i := range p.shares {
-		p.shares[i].wake = make(chan struct{}, 1)
+	p := &pool{deques: make([]deque, size)}
+	for i := range p.deques {
+		p.deques[i].wake = make(chan struct{}, 1)
 	}
 	for worker := 1; worker < size; worker++ {
 		p.stopped.Go(func() { p.serve(worker) })
@@ -50,7 +50,7 @@ func newPool(size int) *pool {
 	return p
 }
 
-func (p *pool) size() int { return len(p.shares) }
+func (p *pool) size() int { return len(p.deques) }
 
 // run returns when every task is done.
 func (p *pool) run(j job, tasks int) {
@@ -64,34 +64,34 @@ func (p *pool) run(j job, tasks int) {
 	p.job = j
 	p.unfinished.Store(int64(tasks))
 	for worker := range workers {
-		s := &p.shares[worker]
+		s := &p.deques[worker]
 		first, end := uint64(worker)*uint64(tasks)/uint64(workers), uint64(worker+1)*uint64(tasks)/uint64(workers)
 		s.tasks.Store(first<<32 | end)
-		s.rouse()
+		s.wakeUp()
 	}
 	p.work(0)
-	p.shares[0].await(func() bool { return p.unfinished.Load() == 0 })
+	p.deques[0].await(func() bool { return p.unfinished.Load() == 0 })
 }
 
 func (p *pool) close() {
 	p.closing.Store(true)
-	for i := range p.shares {
-		p.shares[i].rouse()
+	for i := range p.deques {
+		p.deques[i].wakeUp()
 	}
 	p.stopped.Wait()
 }
 
 func (p *pool) serve(worker int) {
-	own := &p.shares[worker]
+	own := &p.deques[worker]
 	for !p.closing.Load() {
 		own.await(func() bool { return own.pending() || p.closing.Load() })
 		p.work(worker)
 	}
 }
 
-// work does the worker's own tasks, and then any that others have not begun.
+// work does the worker's own tasks, and then steals those that others have not begun.
 func (p *pool) work(worker int) {
-	own, done := &p.shares[worker], 0
+	own, done := &p.deques[worker], 0
 	for task, ok := own.take(front); ok; task, ok = own.take(front) {
 		p.job.do(worker, task)
 		done++
@@ -99,9 +99,9 @@ func (p *pool) work(worker int) {
 	if p.finish(done) {
 		return
 	}
-	// Tasks in its own share mean that the next job has begun.
+	// Tasks in its own deque mean that the next job has begun.
 	for i := 1; i < p.size() && !own.pending(); {
-		task, ok := p.shares[(worker+i)%p.size()].take(back)
+		task, ok := p.deques[(worker+i)%p.size()].take(back)
 		if !ok {
 			i++
 			continue
@@ -118,7 +118,7 @@ func (p *pool) finish(tasks int) bool {
 	if tasks == 0 || p.unfinished.Add(-int64(tasks)) != 0 {
 		return false
 	}
-	p.shares[0].rouse()
+	p.deques[0].wakeUp()
 	return true
 }
 
@@ -129,12 +129,12 @@ const (
 	back  side = false
 )
 
-func (s *share) pending() bool {
+func (s *deque) pending() bool {
 	tasks := s.tasks.Load()
 	return uint32(tasks>>32) != uint32(tasks)
 }
 
-func (s *share) take(from side) (task int, ok bool) {
+func (s *deque) take(from side) (task int, ok bool) {
 	for {
 		tasks := s.tasks.Load()
 		first, end := uint32(tasks>>32), uint32(tasks)
@@ -149,8 +149,8 @@ func (s *share) take(from side) (task int, ok bool) {
 	}
 }
 
-// await returns once ready is true. Whoever makes it so then calls rouse.
-func (s *share) await(ready func() bool) {
+// await returns once ready is true. Whoever makes it so then calls wakeUp.
+func (s *deque) await(ready func() bool) {
 	for !spin(ready) {
 		s.asleep.Store(true)
 		if ready() && s.asleep.CompareAndSwap(true, false) {
@@ -160,7 +160,7 @@ func (s *share) await(ready func() bool) {
 	}
 }
 
-func (s *share) rouse() {
+func (s *deque) wakeUp() {
 	if s.asleep.Load() && s.asleep.CompareAndSwap(true, false) {
 		s.wake <- struct{}{}
 	}

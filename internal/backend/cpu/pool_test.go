@@ -13,7 +13,7 @@ func (f jobFunc) do(worker, task int) { f(worker, task) }
 
 func (p *pool) allAsleep() bool {
 	for i := 1; i < p.size(); i++ {
-		if !p.shares[i].asleep.Load() {
+		if !p.deques[i].asleep.Load() {
 			return false
 		}
 	}
@@ -84,7 +84,7 @@ func TestAStalledWorkersOtherTasksAreTakenOver(t *testing.T) {
 	const tasks = 30
 	p := newPool(3)
 	defer p.close()
-	for _, stalled := range []int{0, 10, 20} { // the first of each share
+	for _, stalled := range []int{0, 10, 20} { // the first of each deque
 		var done atomic.Int32
 		restDone := make(chan struct{})
 		p.run(jobFunc(func(_, task int) {

@@ -12,7 +12,7 @@ import (
 // logitRows returns the number of rows whose logits are held at once.
 func logitRows(m model.Config) int {
 	const budget = 32 << 20 // bytes
-	return max(min(blockRows, budget/(4*m.Vocab)), 1)
+	return max(min(taskRows, budget/(4*m.Vocab)), 1)
 }
 
 // selection is the job that answers picks from logits, a task for each.
@@ -20,62 +20,47 @@ type selection struct {
 	b       *Backend
 	logits  rows
 	sources []int32    // the row of the residual stream behind each row of logits
-	picks   []pickedAt // those whose logits are in hand
+	picks   []pickedAt // those that these logits serve
 }
 
+// A pickedAt ties a pick of the cycle to its row of logits.
 type pickedAt struct{ pick, logits int }
 
-// answer fills in the results, for as many picks at a time as there is room for
-// logits.
-func (b *Backend) answer(c *backend.Cycle) {
-	c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
-	s, room := &b.selection, logitRows(b.config)
-	for next := 0; next < len(c.Picks); {
-		start := b.now()
-		s.sources, s.picks = s.sources[:0], s.picks[:0]
-		for ; next < len(c.Picks); next++ {
-			pick := &c.Picks[next]
-			row := b.plan.moved[pick.Row]
-			if pick.Want == backend.WantHidden {
-				c.Results[next] = backend.Result{Hidden: b.lastHidden(make([]float32, b.config.Width), row)}
-				continue
-			}
-			at := slices.Index(s.sources, row)
-			if at < 0 {
-				if at = len(s.sources); at == room {
-					break
-				}
-				s.sources = append(s.sources, row)
-			}
-			s.picks = append(s.picks, pickedAt{next, at})
+// gather takes on picks, from the given one, for as long as their rows of logits
+// fit, and returns the first that is left. Picks of the hidden state need no
+// logits, and are answered here.
+func (s *selection) gather(next int) int {
+	b, c, room := s.b, s.b.cycle, logitRows(s.b.config)
+	s.sources, s.picks = s.sources[:0], s.picks[:0]
+	for ; next < len(c.Picks); next++ {
+		pick := &c.Picks[next]
+		row := b.plan.moved[pick.Row]
+		if pick.Want == backend.WantHidden {
+			c.Results[next] = backend.Result{Hidden: b.lastHidden(make([]float32, b.config.Width), row)}
+			continue
 		}
-		b.logit(s.sources, &s.logits)
-		start = b.record(backend.Logit, 0, start)
-
-		b.pool.run(s, len(s.picks))
-		for _, at := range s.picks {
-			if pick := &c.Picks[at.pick]; pick.Want == backend.WantSample {
-				slot, position := b.destination(pick)
-				slot.keep(position, c.Results[at.pick].Token)
+		at := slices.Index(s.sources, row)
+		if at < 0 {
+			if at = len(s.sources); at == room {
+				break
 			}
+			s.sources = append(s.sources, row)
 		}
-		b.record(backend.Select, 0, start)
+		s.picks = append(s.picks, pickedAt{next, at})
 	}
-}
-
-// logit applies the last norm and the head to some rows of the residual stream.
-func (b *Backend) logit(sources []int32, logits *rows) {
-	b.multiply(step{in: &b.residual, gather: sources, norm: &b.weights.headNorm, by: b.weights.head, out: logits, rows: len(sources)})
+	return next
 }
 
 // lastHidden fills dst with a row's state after the last norm, and returns it.
 func (b *Backend) lastHidden(dst []float32, row int32) []float32 {
 	n := &b.weights.lastNorm
-	b.kernels.Norm(dst, b.residual.row(int(row)), n.gain, n.bias, float32(b.config.Epsilon))
+	b.kernels.LayerNorm(dst, b.residual.row(int(row)), n.gain, n.bias, float32(b.config.Epsilon))
 	return dst
 }
 
-// logitOffset returns what a standardised head leaves out of all of a row's logits.
+// logitOffset returns the amount by which all of a row's logits fall short of the
+// model's own, because an int8 LM head is stored with its columns' means removed.
+// Only the repetition penalty, which looks at a logit's sign, can tell.
 func (b *Backend) logitOffset(w *worker, row int32) (offset float32) {
 	hidden := b.lastHidden(w.normed.row(0), row)
 	for i, mean := range b.weights.head.columns.Mean {
@@ -93,20 +78,20 @@ func (b *Backend) destination(pick *backend.Pick) (s *slot, position int) {
 func (s *selection) do(worker, task int) {
 	b, k, at := s.b, s.b.kernels, s.picks[task]
 	pick, result := &b.cycle.Picks[at.pick], &b.cycle.Results[at.pick]
-	logits, chooser := s.logits.row(at.logits), &b.workers[worker].chooser
+	logits, sampler := s.logits.row(at.logits), &b.workers[worker].sampler
 
-	highest := k.Max(logits)
-	total := k.Mass(logits, lowest, highest, 1)
+	maxLogit := k.Max(logits)
+	sum := k.SumExp(logits, lowest, maxLogit, 1)
 	*result = backend.Result{Token: pick.Target}
-	if math.IsNaN(total) {
+	if math.IsNaN(sum) {
 		result.LogProb = float32(math.NaN())
 		if pick.Want == backend.WantSample {
 			result.Token = 0
 		}
 		return
 	}
-	logTotal := math.Log(total)
-	logProb := func(logit float32) float32 { return float32(float64(logit) - float64(highest) - logTotal) }
+	logSum := math.Log(sum)
+	logProb := func(logit float32) float32 { return float32(float64(logit) - float64(maxLogit) - logSum) }
 
 	if pick.Want == backend.WantSample {
 		slot, position := b.destination(pick)
@@ -114,14 +99,14 @@ func (s *selection) do(worker, task int) {
 		if slot.sampler.Repetition != 0 {
 			offset = b.logitOffset(b.workers[worker], s.sources[at.logits])
 		}
-		result.Token = chooser.choose(k, slot, logits[:slot.sampler.Sampled(len(logits))], offset, position)
+		result.Token = sampler.sample(k, slot, logits[:slot.sampler.Sampled(len(logits))], offset, position)
 	} else {
 		result.Rank = int32(rank(k, logits, int(pick.Target)))
-		result.Entropy = float32(logTotal - k.Moment(logits, highest)/total)
+		result.Entropy = float32(logSum - k.SumXExp(logits, maxLogit)/sum)
 	}
 	result.LogProb = logProb(logits[result.Token])
 	if pick.Top > 0 {
-		top := chooser.likeliest(k, logits, pick.Top)
+		top := sampler.topK(k, logits, pick.Top)
 		result.Top = make([]backend.Candidate, len(top))
 		for i, e := range top {
 			result.Top[i] = backend.Candidate{Token: e.token, LogProb: logProb(e.logit)}

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// A wait longer than spinTime usually means that the worker which is waited for
-// has lost its core, so the others offer theirs. Sleeping would do that too, but a
-// whole pool wakes so slowly that the first to wake fall asleep again.
+// A wait longer than spinTime usually means that the system has descheduled the
+// worker which is waited for, so the others yield their cores. Sleeping would free
+// them too, but a whole pool wakes so slowly that the first to wake fall asleep again.
 const (
 	spinTime      = 100 * time.Microsecond
 	yieldInterval = 50 * time.Microsecond

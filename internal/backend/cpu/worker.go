@@ -7,33 +7,33 @@ import (
 
 // A worker is the scratch memory of one of the pool's threads.
 type worker struct {
-	product simd.Product
-	mixture simd.Mixture
-	halves  [simd.Strip]uint16
+	matmul   simd.Matmul
+	pvMatmul simd.PVMatmul
+	halves   [simd.Strip]uint16
 
-	// A block of rows, made ready for a product; prepared says which.
-	prepared  blockID
+	// A block of rows, made ready for a matmul; prepared says which.
+	prepared  rowBlockID
 	normed    rows
 	quantised []int16
 	scales    []float32
 
 	// A tile of attention's rows.
-	scores, mixed rows
-	reciprocals   []float32
+	scores, headOut rows
+	reciprocals     []float32 // of the softmax's sums
 
-	chooser chooser
+	sampler sampler
 
 	_ [2 * cacheLine]byte
 }
 
 func (w *worker) allocate(a *arena, m model.Config, tileRows int) {
-	w.normed = newRows(a, blockRows, m.Width)
-	w.quantised = simd.View[int16](a.bytes(2 * blockRows * int64(quantisedStride(max(m.Width, m.Inner)))))
-	w.product.Scratch = a.floats(sliceDepth * simd.Strip)
-	w.scales = a.floats(blockRows)
+	w.normed = newRows(a, taskRows, m.Width)
+	w.quantised = simd.View[int16](a.bytes(2 * taskRows * int64(quantisedStride(max(m.Width, m.Inner)))))
+	w.matmul.Scratch = a.floats(sliceDepth * simd.Strip)
+	w.scales = a.floats(taskRows)
 	w.scores = newRows(a, tileRows, m.Context)
-	w.mixed = newRows(a, tileRows, m.HeadSize())
+	w.headOut = newRows(a, tileRows, m.HeadSize())
 	w.reciprocals = a.floats(tileRows)
-	w.chooser.adjusted = a.floats(m.Vocab)
-	w.chooser.counts = simd.View[int32](a.bytes(4 * int64(m.Vocab)))
+	w.sampler.adjusted = a.floats(m.Vocab)
+	w.sampler.counts = simd.View[int32](a.bytes(4 * int64(m.Vocab)))
 }

@@ -3,23 +3,23 @@ package simd
 import "math"
 
 // The activations work in place on the first [Strip] values of several rows,
-// stride values apart, so that they can follow a product while it is in cache.
+// stride values apart, so that they can be a matmul's epilogue.
 
 // GELUTanh applies GELU in its tanh form.
 func (k *Kernels) GELUTanh(x []float32, rows, stride int) {
 	// (1 + tanh(u)) / 2 is the sigmoid of 2u.
 	const linear = 2 * math.Sqrt2 / math.SqrtPi
-	k.sigmoidGate(firstStrip(x, rows, stride), rows, stride, linear, linear*0.044715)
+	k.swish(firstStrip(x, rows, stride), rows, stride, linear, linear*0.044715)
 }
 
 // GELUErf applies GELU in its exact form.
 func (k *Kernels) GELUErf(x []float32, rows, stride int) {
-	k.erfGate(firstStrip(x, rows, stride), rows, stride)
+	k.geluErf(firstStrip(x, rows, stride), rows, stride)
 }
 
 // SiLU multiplies each value by its sigmoid.
 func (k *Kernels) SiLU(x []float32, rows, stride int) {
-	k.sigmoidGate(firstStrip(x, rows, stride), rows, stride, 1, 0)
+	k.swish(firstStrip(x, rows, stride), rows, stride, 1, 0)
 }
 
 // ReLU sets negative values to 0.
@@ -43,14 +43,15 @@ func eachValue(x []float32, rows, stride int, f func(float64) float64) {
 	}
 }
 
-// sigmoidGateGo multiplies each v by the sigmoid of linear × v + cubic × v³.
-func sigmoidGateGo(x []float32, rows, stride int, linear, cubic float32) {
+// swishGo multiplies each v by the sigmoid of linear × v + cubic × v³. That is
+// SiLU, and with the cubic term GELU's tanh form.
+func swishGo(x []float32, rows, stride int, linear, cubic float32) {
 	eachValue(x, rows, stride, func(v float64) float64 {
 		return v / (1 + math.Exp(min(-v*(float64(linear)+float64(cubic)*v*v), -expFloor)))
 	})
 }
 
-func erfGateGo(x []float32, rows, stride int) {
+func geluErfGo(x []float32, rows, stride int) {
 	eachValue(x, rows, stride, func(v float64) float64 { return v * (1 + math.Erf(v/math.Sqrt2)) / 2 })
 }
 

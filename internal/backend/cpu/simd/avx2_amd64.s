@@ -33,7 +33,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·deviationAVX2(SB), NOSPLIT, $0-36
+TEXT ·sumSquaresAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS mean+24(FP), Y0
 	VXORPS       Y1, Y1, Y1
 	VMOVAPS      Y1, Y2
@@ -105,7 +105,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·highestAVX2(SB), NOSPLIT, $0-28
+TEXT ·maximumAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+0(SB), Y0
 	VMOVAPS      Y0, Y1
 	VMOVAPS      Y0, Y0
@@ -135,7 +135,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·peakAVX2(SB), NOSPLIT, $0-28
+TEXT ·absMaxAVX2(SB), NOSPLIT, $0-28
 	VXORPS  Y0, Y0, Y0
 	VMOVAPS Y0, Y1
 	VMOVAPS Y0, Y0
@@ -349,7 +349,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·massAVX2(SB), NOSPLIT, $0-44
+TEXT ·sumExpAVX2(SB), NOSPLIT, $0-44
 	VBROADCASTSS floor+24(FP), Y0
 	VBROADCASTSS shift+28(FP), Y1
 	VBROADCASTSS scale+32(FP), Y2
@@ -460,7 +460,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·momentAVX2(SB), NOSPLIT, $0-36
+TEXT ·sumXExpAVX2(SB), NOSPLIT, $0-36
 	VBROADCASTSS shift+24(FP), Y0
 	VXORPS       Y1, Y1, Y1
 	VMOVAPS      Y1, Y2
@@ -634,11 +634,11 @@ found1:
 	VZEROUPPER
 	RET
 
-TEXT ·skipLosersAVX2(SB), NOSPLIT, $0-64
+TEXT ·skipToContenderAVX2(SB), NOSPLIT, $0-64
 	VBROADCASTSS floor+24(FP), Y0
 	VBROADCASTSS shift+28(FP), Y1
 	VBROADCASTSS scale+32(FP), Y2
-	VBROADCASTSS bar+36(FP), Y3
+	VBROADCASTSS threshold+36(FP), Y3
 	VBROADCASTSS keyLow+44(FP), Y4
 	VBROADCASTSS keyHigh+48(FP), Y5
 	VBROADCASTSS first+40(FP), Y6
@@ -752,7 +752,7 @@ found1:
 	VZEROUPPER
 	RET
 
-TEXT ·sigmoidGateAVX2(SB), NOSPLIT, $0-48
+TEXT ·swishAVX2(SB), NOSPLIT, $0-48
 	VXORPS       Y0, Y0, Y0
 	VBROADCASTSS linear+40(FP), Y1
 	VSUBPS       Y1, Y0, Y0
@@ -822,7 +822,7 @@ values2:
 	VZEROUPPER
 	RET
 
-TEXT ·erfGateAVX2(SB), NOSPLIT, $0-40
+TEXT ·geluErfAVX2(SB), NOSPLIT, $0-40
 	MOVQ x_base+0(FP), AX
 	MOVQ stride+32(FP), CX
 	MOVQ rows+24(FP), DX
@@ -978,7 +978,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x1AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -1007,11 +1007,11 @@ TEXT ·multiplyF32x1AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R10
@@ -1085,7 +1085,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -1102,18 +1102,18 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x1AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), DX
-	MOVQ   mixTile_pageBytes+0(AX), BX
-	MOVQ   mixTile_pages+0(AX), SI
-	MOVQ   mixTile_positions+0(AX), DI
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), DX
+	MOVQ   pvTile_pageBytes+0(AX), BX
+	MOVQ   pvTile_pages+0(AX), SI
+	MOVQ   pvTile_positions+0(AX), DI
 
 page1:
 	MOVLQSX (SI), R8
@@ -1144,9 +1144,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, DI
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -1162,7 +1162,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -1210,11 +1210,11 @@ TEXT ·multiplyF32x2AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -1316,7 +1316,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -1340,7 +1340,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
@@ -1350,12 +1350,12 @@ TEXT ·mixF32x2AVX2(SB), NOSPLIT, $0-8
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -1391,9 +1391,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y8
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -1422,7 +1422,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x3AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -1462,7 +1462,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	MOVQ tile_steps+0(AX), R8
@@ -1518,7 +1518,7 @@ step3:
 	VFMADD231PS  Y7, Y8, Y5
 	LEAQ         16(SI), SI
 	LEAQ         256(DX), DX
-	MOVQ         tile_drift+0(AX), R9
+	MOVQ         tile_prefetchStep+0(AX), R9
 	LEAQ         (BX)(R9*1), BX
 	SUBQ         $+1, R8
 	JGT          step3
@@ -1541,7 +1541,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x3AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
@@ -1555,12 +1555,12 @@ TEXT ·mixF32x3AVX2(SB), NOSPLIT, $0-8
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -1601,9 +1601,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y12
 	VMULPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -1645,7 +1645,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -1692,7 +1692,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -1763,7 +1763,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         256(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -1789,7 +1789,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -1802,17 +1802,17 @@ panel1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000080, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -1848,12 +1848,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y8
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -1887,7 +1887,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x5AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x5AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -1941,7 +1941,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -2024,7 +2024,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         256(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -2053,7 +2053,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x5AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x5AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -2068,17 +2068,17 @@ panel1:
 	VXORPS Y7, Y7, Y7
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000080, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -2117,12 +2117,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y10
 	VMULPS       Y10, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -2163,7 +2163,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x6AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x6AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -2224,7 +2224,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -2319,7 +2319,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         256(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -2351,7 +2351,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x6AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x6AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -2368,17 +2368,17 @@ panel1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000080, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -2420,12 +2420,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y12
 	VMULPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -2473,7 +2473,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x1AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -2502,11 +2502,11 @@ TEXT ·multiplyF16x1AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R10
@@ -2574,7 +2574,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -2591,18 +2591,18 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x1AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
 	VXORPS Y3, Y3, Y3
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), DX
-	MOVQ   mixTile_pageBytes+0(AX), BX
-	MOVQ   mixTile_pages+0(AX), SI
-	MOVQ   mixTile_positions+0(AX), DI
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), DX
+	MOVQ   pvTile_pageBytes+0(AX), BX
+	MOVQ   pvTile_pages+0(AX), SI
+	MOVQ   pvTile_positions+0(AX), DI
 
 page1:
 	MOVLQSX (SI), R8
@@ -2633,9 +2633,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, DI
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y4
 	VMULPS       Y4, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -2651,7 +2651,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -2699,11 +2699,11 @@ TEXT ·multiplyF16x2AVX2(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -2799,7 +2799,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -2823,7 +2823,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
@@ -2833,12 +2833,12 @@ TEXT ·mixF16x2AVX2(SB), NOSPLIT, $0-8
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -2874,9 +2874,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y8
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -2905,7 +2905,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x3AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -2945,7 +2945,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	MOVQ tile_steps+0(AX), R8
@@ -2999,7 +2999,7 @@ step3:
 	VFMADD231PS  Y7, Y8, Y5
 	LEAQ         16(SI), SI
 	LEAQ         128(DX), DX
-	MOVQ         tile_drift+0(AX), R9
+	MOVQ         tile_prefetchStep+0(AX), R9
 	LEAQ         (BX)(R9*1), BX
 	SUBQ         $+1, R8
 	JGT          step3
@@ -3022,7 +3022,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x3AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
@@ -3036,12 +3036,12 @@ TEXT ·mixF16x3AVX2(SB), NOSPLIT, $0-8
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -3082,9 +3082,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Y12
 	VMULPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (DX)
@@ -3126,7 +3126,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3173,7 +3173,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -3242,7 +3242,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         128(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -3268,7 +3268,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3281,17 +3281,17 @@ panel1:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000040, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -3327,12 +3327,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y8
 	VMULPS       Y8, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -3366,7 +3366,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x5AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x5AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3420,7 +3420,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -3501,7 +3501,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         128(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -3530,7 +3530,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x5AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x5AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3545,17 +3545,17 @@ panel1:
 	VXORPS Y7, Y7, Y7
 	VXORPS Y8, Y8, Y8
 	VXORPS Y9, Y9, Y9
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000040, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -3594,12 +3594,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y10
 	VMULPS       Y10, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -3640,7 +3640,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x6AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x6AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3701,7 +3701,7 @@ panel1:
 
 skip2:
 	MOVQ tile_panels+0(AX)(CX*1), DX
-	MOVQ tile_ahead+0(AX)(CX*1), BX
+	MOVQ tile_prefetch+0(AX)(CX*1), BX
 	MOVQ tile_x+0(AX), SI
 	MOVQ tile_xStride+0(AX), DI
 	LEAQ (SI)(DI*1), R8
@@ -3794,7 +3794,7 @@ step3:
 	LEAQ         16(SI), SI
 	LEAQ         16(R8), R8
 	LEAQ         128(DX), DX
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -3826,7 +3826,7 @@ step3:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x6AVX2(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x6AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -3843,17 +3843,17 @@ panel1:
 	VXORPS Y9, Y9, Y9
 	VXORPS Y10, Y10, Y10
 	VXORPS Y11, Y11, Y11
-	MOVQ   mixTile_x+0(AX), DX
-	MOVQ   mixTile_xStride+0(AX), BX
+	MOVQ   pvTile_x+0(AX), DX
+	MOVQ   pvTile_xStride+0(AX), BX
 	LEAQ   (DX)(BX*1), SI
 	LEAQ   (SI)(BX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
+	MOVQ   pvTile_values+0(AX), DI
 	MOVQ   $0x00000040, R8
 	IMULQ  CX, R8
 	LEAQ   (DI)(R8*1), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page2:
 	MOVLQSX (R9), R11
@@ -3895,12 +3895,12 @@ position4:
 	JGT          position4
 	SUBQ         $+16, R10
 	JGT          page2
-	MOVQ         mixTile_scales+0(AX), DX
-	MOVQ         mixTile_dst+0(AX), BX
+	MOVQ         pvTile_scales+0(AX), DX
+	MOVQ         pvTile_dst+0(AX), BX
 	MOVQ         $0x00000008, SI
 	IMULQ        CX, SI
 	LEAQ         (BX)(SI*1), BX
-	MOVQ         mixTile_dstStride+0(AX), SI
+	MOVQ         pvTile_dstStride+0(AX), SI
 	VBROADCASTSS (DX), Y12
 	VMULPS       Y12, Y0, Y0
 	VMOVUPS      Y0, (BX)
@@ -3948,7 +3948,7 @@ position4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x1AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x1AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -3985,11 +3985,11 @@ skip1:
 	VMOVUPS Y4, 128(CX)
 	VMOVUPS Y5, 160(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R10
@@ -4144,7 +4144,7 @@ pairs3:
 	VMOVUPS      160(R12), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 160(R12)
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -4153,7 +4153,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x2AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x2AVX2(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -4216,11 +4216,11 @@ skip1:
 	VMOVUPS Y10, 128(CX)
 	VMOVUPS Y11, 160(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -4465,7 +4465,7 @@ pairs3:
 	VMOVUPS      160(R13), Y1
 	VFMADD231PS  Y4, Y0, Y1
 	VMOVUPS      Y1, 160(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -4474,7 +4474,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x3AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x3AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -4527,7 +4527,7 @@ skip2:
 	VMOVUPS Y4, (DX)
 	VMOVUPS Y5, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	MOVQ    tile_steps+0(AX), R8
@@ -4663,7 +4663,7 @@ pairs4:
 	VMOVUPS      32(R10), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R10)
-	MOVQ         tile_drift+0(AX), R9
+	MOVQ         tile_prefetchStep+0(AX), R9
 	LEAQ         (BX)(R9*1), BX
 	SUBQ         $+1, R8
 	JGT          step3
@@ -4673,7 +4673,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x4AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x4AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -4736,7 +4736,7 @@ skip2:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -4909,7 +4909,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -4919,7 +4919,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x5AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x5AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -4992,7 +4992,7 @@ skip2:
 	VMOVUPS Y8, (DX)
 	VMOVUPS Y9, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -5199,7 +5199,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -5209,7 +5209,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x6AVX2(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x6AVX2(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -5292,7 +5292,7 @@ skip2:
 	VMOVUPS Y10, (DX)
 	VMOVUPS Y11, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -5533,7 +5533,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3

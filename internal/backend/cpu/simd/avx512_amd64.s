@@ -31,7 +31,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·deviationAVX512(SB), NOSPLIT, $0-36
+TEXT ·sumSquaresAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS mean+24(FP), Z0
 	VXORPS       Z1, Z1, Z1
 	VMOVAPS      Z1, Z1
@@ -92,7 +92,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·highestAVX512(SB), NOSPLIT, $0-28
+TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+0(SB), Z0
 	VMOVAPS      Z0, Z0
 	MOVQ         x_base+0(FP), AX
@@ -120,7 +120,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·peakAVX512(SB), NOSPLIT, $0-28
+TEXT ·absMaxAVX512(SB), NOSPLIT, $0-28
 	VXORPS  Z0, Z0, Z0
 	VMOVAPS Z0, Z0
 	MOVQ    x_base+0(FP), AX
@@ -280,7 +280,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·massAVX512(SB), NOSPLIT, $0-44
+TEXT ·sumExpAVX512(SB), NOSPLIT, $0-44
 	VBROADCASTSS floor+24(FP), Z0
 	VBROADCASTSS shift+28(FP), Z1
 	VBROADCASTSS scale+32(FP), Z2
@@ -350,7 +350,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·momentAVX512(SB), NOSPLIT, $0-36
+TEXT ·sumXExpAVX512(SB), NOSPLIT, $0-36
 	VBROADCASTSS shift+24(FP), Z0
 	VXORPS       Z1, Z1, Z1
 	VMOVAPS      Z1, Z1
@@ -474,11 +474,11 @@ found1:
 	VZEROUPPER
 	RET
 
-TEXT ·skipLosersAVX512(SB), NOSPLIT, $0-64
+TEXT ·skipToContenderAVX512(SB), NOSPLIT, $0-64
 	VBROADCASTSS floor+24(FP), Z0
 	VBROADCASTSS shift+28(FP), Z1
 	VBROADCASTSS scale+32(FP), Z2
-	VBROADCASTSS bar+36(FP), Z3
+	VBROADCASTSS threshold+36(FP), Z3
 	VBROADCASTSS keyLow+44(FP), Z4
 	VBROADCASTSS keyHigh+48(FP), Z5
 	VBROADCASTSS first+40(FP), Z6
@@ -547,7 +547,7 @@ found1:
 	VZEROUPPER
 	RET
 
-TEXT ·sigmoidGateAVX512(SB), NOSPLIT, $0-48
+TEXT ·swishAVX512(SB), NOSPLIT, $0-48
 	VXORPS       Z0, Z0, Z0
 	VBROADCASTSS linear+40(FP), Z1
 	VSUBPS       Z1, Z0, Z0
@@ -617,7 +617,7 @@ values2:
 	VZEROUPPER
 	RET
 
-TEXT ·erfGateAVX512(SB), NOSPLIT, $0-40
+TEXT ·geluErfAVX512(SB), NOSPLIT, $0-40
 	MOVQ x_base+0(FP), AX
 	MOVQ stride+32(FP), CX
 	MOVQ rows+24(FP), DX
@@ -767,7 +767,7 @@ skip1:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x1AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -787,11 +787,11 @@ TEXT ·multiplyF32x1AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R10
@@ -841,7 +841,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -855,16 +855,16 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x1AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), DX
-	MOVQ   mixTile_pageBytes+0(AX), BX
-	MOVQ   mixTile_pages+0(AX), SI
-	MOVQ   mixTile_positions+0(AX), DI
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), DX
+	MOVQ   pvTile_pageBytes+0(AX), BX
+	MOVQ   pvTile_pages+0(AX), SI
+	MOVQ   pvTile_positions+0(AX), DI
 
 page1:
 	MOVLQSX (SI), R8
@@ -891,9 +891,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, DI
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -903,7 +903,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -933,11 +933,11 @@ TEXT ·multiplyF32x2AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -1003,7 +1003,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -1021,18 +1021,18 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -1062,9 +1062,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z4
 	VMULPS       Z4, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -1081,7 +1081,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1121,11 +1121,11 @@ TEXT ·multiplyF32x3AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -1207,7 +1207,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -1229,7 +1229,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -1237,12 +1237,12 @@ TEXT ·mixF32x3AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -1275,9 +1275,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z6
 	VMULPS       Z6, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -1301,7 +1301,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1351,11 +1351,11 @@ TEXT ·multiplyF32x4AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -1456,7 +1456,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -1482,7 +1482,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -1492,14 +1492,14 @@ TEXT ·mixF32x4AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -1536,9 +1536,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z8
 	VMULPS       Z8, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -1569,7 +1569,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x5AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1629,11 +1629,11 @@ TEXT ·multiplyF32x5AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -1750,7 +1750,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -1780,7 +1780,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x5AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -1792,14 +1792,14 @@ TEXT ·mixF32x5AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -1839,9 +1839,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z10
 	VMULPS       Z10, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -1879,7 +1879,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x6AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1949,11 +1949,11 @@ TEXT ·multiplyF32x6AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -2086,7 +2086,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -2120,7 +2120,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x6AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -2134,14 +2134,14 @@ TEXT ·mixF32x6AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -2184,9 +2184,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z12
 	VMULPS       Z12, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -2231,7 +2231,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x7AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x7AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -2311,11 +2311,11 @@ TEXT ·multiplyF32x7AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -2467,7 +2467,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -2505,7 +2505,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x7AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x7AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -2521,16 +2521,16 @@ TEXT ·mixF32x7AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
 	LEAQ   (BX)(DX*1), SI
 	LEAQ   (SI)(DX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_values+0(AX), DI
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page1:
 	MOVLQSX (R9), R11
@@ -2577,9 +2577,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R10
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z14
 	VMULPS       Z14, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -2631,7 +2631,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF32x8AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x8AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -2721,11 +2721,11 @@ TEXT ·multiplyF32x8AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -2893,7 +2893,7 @@ step2:
 	LEAQ         256(CX), CX
 	LEAQ         256(BX), BX
 	LEAQ         256(DI), DI
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -2935,7 +2935,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF32x8AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -2953,16 +2953,16 @@ TEXT ·mixF32x8AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
 	LEAQ   (BX)(DX*1), SI
 	LEAQ   (SI)(DX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_values+0(AX), DI
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page1:
 	MOVLQSX (R9), R11
@@ -3012,9 +3012,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R10
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z16
 	VMULPS       Z16, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -3073,7 +3073,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x1AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -3093,11 +3093,11 @@ TEXT ·multiplyF16x1AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R10
@@ -3141,7 +3141,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -3155,16 +3155,16 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x1AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), DX
-	MOVQ   mixTile_pageBytes+0(AX), BX
-	MOVQ   mixTile_pages+0(AX), SI
-	MOVQ   mixTile_positions+0(AX), DI
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), DX
+	MOVQ   pvTile_pageBytes+0(AX), BX
+	MOVQ   pvTile_pages+0(AX), SI
+	MOVQ   pvTile_positions+0(AX), DI
 
 page1:
 	MOVLQSX (SI), R8
@@ -3191,9 +3191,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, DI
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z2
 	VMULPS       Z2, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -3203,7 +3203,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -3233,11 +3233,11 @@ TEXT ·multiplyF16x2AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -3297,7 +3297,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -3315,18 +3315,18 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
 	VXORPS Z3, Z3, Z3
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -3356,9 +3356,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z4
 	VMULPS       Z4, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -3375,7 +3375,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -3415,11 +3415,11 @@ TEXT ·multiplyF16x3AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	MOVQ tile_steps+0(AX), R11
@@ -3495,7 +3495,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -3517,7 +3517,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -3525,12 +3525,12 @@ TEXT ·mixF16x3AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z3, Z3, Z3
 	VXORPS Z4, Z4, Z4
 	VXORPS Z5, Z5, Z5
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
-	MOVQ   mixTile_values+0(AX), BX
-	MOVQ   mixTile_pageBytes+0(AX), SI
-	MOVQ   mixTile_pages+0(AX), DI
-	MOVQ   mixTile_positions+0(AX), R8
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
+	MOVQ   pvTile_values+0(AX), BX
+	MOVQ   pvTile_pageBytes+0(AX), SI
+	MOVQ   pvTile_pages+0(AX), DI
+	MOVQ   pvTile_positions+0(AX), R8
 
 page1:
 	MOVLQSX (DI), R9
@@ -3563,9 +3563,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R8
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z6
 	VMULPS       Z6, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -3589,7 +3589,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -3639,11 +3639,11 @@ TEXT ·multiplyF16x4AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -3738,7 +3738,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -3764,7 +3764,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -3774,14 +3774,14 @@ TEXT ·mixF16x4AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z5, Z5, Z5
 	VXORPS Z6, Z6, Z6
 	VXORPS Z7, Z7, Z7
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -3818,9 +3818,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z8
 	VMULPS       Z8, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -3851,7 +3851,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x5AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -3911,11 +3911,11 @@ TEXT ·multiplyF16x5AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -4026,7 +4026,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -4056,7 +4056,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x5AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -4068,14 +4068,14 @@ TEXT ·mixF16x5AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z7, Z7, Z7
 	VXORPS Z8, Z8, Z8
 	VXORPS Z9, Z9, Z9
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -4115,9 +4115,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z10
 	VMULPS       Z10, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -4155,7 +4155,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x6AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -4225,11 +4225,11 @@ TEXT ·multiplyF16x6AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -4356,7 +4356,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -4390,7 +4390,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x6AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -4404,14 +4404,14 @@ TEXT ·mixF16x6AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z9, Z9, Z9
 	VXORPS Z10, Z10, Z10
 	VXORPS Z11, Z11, Z11
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
-	MOVQ   mixTile_values+0(AX), SI
-	MOVQ   mixTile_pageBytes+0(AX), DI
-	MOVQ   mixTile_pages+0(AX), R8
-	MOVQ   mixTile_positions+0(AX), R9
+	MOVQ   pvTile_values+0(AX), SI
+	MOVQ   pvTile_pageBytes+0(AX), DI
+	MOVQ   pvTile_pages+0(AX), R8
+	MOVQ   pvTile_positions+0(AX), R9
 
 page1:
 	MOVLQSX (R8), R10
@@ -4454,9 +4454,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R9
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z12
 	VMULPS       Z12, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -4501,7 +4501,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x7AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x7AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -4581,11 +4581,11 @@ TEXT ·multiplyF16x7AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -4731,7 +4731,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -4769,7 +4769,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x7AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x7AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -4785,16 +4785,16 @@ TEXT ·mixF16x7AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z11, Z11, Z11
 	VXORPS Z12, Z12, Z12
 	VXORPS Z13, Z13, Z13
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
 	LEAQ   (BX)(DX*1), SI
 	LEAQ   (SI)(DX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_values+0(AX), DI
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page1:
 	MOVLQSX (R9), R11
@@ -4841,9 +4841,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R10
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z14
 	VMULPS       Z14, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -4895,7 +4895,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyF16x8AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x8AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -4985,11 +4985,11 @@ TEXT ·multiplyF16x8AVX512(SB), NOSPLIT, $0-8
 
 skip1:
 	MOVQ tile_panels+0(AX), CX
-	MOVQ tile_ahead+0(AX), DX
+	MOVQ tile_prefetch+0(AX), DX
 	MOVQ tile_panels+8(AX), BX
-	MOVQ tile_ahead+8(AX), SI
+	MOVQ tile_prefetch+8(AX), SI
 	MOVQ tile_panels+16(AX), DI
-	MOVQ tile_ahead+16(AX), R8
+	MOVQ tile_prefetch+16(AX), R8
 	MOVQ tile_x+0(AX), R9
 	MOVQ tile_xStride+0(AX), R10
 	LEAQ (R9)(R10*1), R11
@@ -5151,7 +5151,7 @@ step2:
 	LEAQ         128(CX), CX
 	LEAQ         128(BX), BX
 	LEAQ         128(DI), DI
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -5193,7 +5193,7 @@ step2:
 	VZEROUPPER
 	RET
 
-TEXT ·mixF16x8AVX512(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x8AVX512(SB), NOSPLIT, $0-8
 	MOVQ   t+0(FP), AX
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
@@ -5211,16 +5211,16 @@ TEXT ·mixF16x8AVX512(SB), NOSPLIT, $0-8
 	VXORPS Z13, Z13, Z13
 	VXORPS Z14, Z14, Z14
 	VXORPS Z15, Z15, Z15
-	MOVQ   mixTile_x+0(AX), CX
-	MOVQ   mixTile_xStride+0(AX), DX
+	MOVQ   pvTile_x+0(AX), CX
+	MOVQ   pvTile_xStride+0(AX), DX
 	LEAQ   (CX)(DX*1), BX
 	LEAQ   (BX)(DX*2), BX
 	LEAQ   (BX)(DX*1), SI
 	LEAQ   (SI)(DX*2), SI
-	MOVQ   mixTile_values+0(AX), DI
-	MOVQ   mixTile_pageBytes+0(AX), R8
-	MOVQ   mixTile_pages+0(AX), R9
-	MOVQ   mixTile_positions+0(AX), R10
+	MOVQ   pvTile_values+0(AX), DI
+	MOVQ   pvTile_pageBytes+0(AX), R8
+	MOVQ   pvTile_pages+0(AX), R9
+	MOVQ   pvTile_positions+0(AX), R10
 
 page1:
 	MOVLQSX (R9), R11
@@ -5270,9 +5270,9 @@ position3:
 	JGT          position3
 	SUBQ         $+16, R10
 	JGT          page1
-	MOVQ         mixTile_scales+0(AX), CX
-	MOVQ         mixTile_dst+0(AX), DX
-	MOVQ         mixTile_dstStride+0(AX), AX
+	MOVQ         pvTile_scales+0(AX), CX
+	MOVQ         pvTile_dst+0(AX), DX
+	MOVQ         pvTile_dstStride+0(AX), AX
 	VBROADCASTSS (CX), Z16
 	VMULPS       Z16, Z0, Z0
 	VMOVUPS      Z0, (DX)
@@ -5331,7 +5331,7 @@ position3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x1AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x1AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -5356,11 +5356,11 @@ skip1:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R10
@@ -5455,7 +5455,7 @@ pairs3:
 	VMOVUPS      128(R12), Z2
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, 128(R12)
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -5464,7 +5464,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x2AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x2AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -5503,11 +5503,11 @@ skip1:
 	VMOVUPS Z4, 64(CX)
 	VMOVUPS Z5, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -5650,7 +5650,7 @@ pairs3:
 	VMOVUPS      128(R13), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -5659,7 +5659,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x3AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x3AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -5712,11 +5712,11 @@ skip1:
 	VMOVUPS Z7, 64(CX)
 	VMOVUPS Z8, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -5907,7 +5907,7 @@ pairs3:
 	VMOVUPS      128(R13), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -5916,7 +5916,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x4AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x4AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -5983,11 +5983,11 @@ skip1:
 	VMOVUPS Z10, 64(CX)
 	VMOVUPS Z11, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -6229,7 +6229,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -6238,7 +6238,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x5AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x5AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -6319,11 +6319,11 @@ skip1:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -6613,7 +6613,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -6622,7 +6622,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x6AVX512(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x6AVX512(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -6717,11 +6717,11 @@ skip1:
 	VMOVUPS Z16, 64(CX)
 	VMOVUPS Z17, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -7059,7 +7059,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -7068,7 +7068,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x7AVX512(SB), NOSPLIT, $8-8
+TEXT ·matmulInt8x7AVX512(SB), NOSPLIT, $8-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -7177,11 +7177,11 @@ skip1:
 	VMOVUPS Z19, 64(CX)
 	VMOVUPS Z20, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -7570,7 +7570,7 @@ pairs3:
 	VMOVUPS      128(R15), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R15)
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -7579,7 +7579,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x8AVX512(SB), NOSPLIT, $8-8
+TEXT ·matmulInt8x8AVX512(SB), NOSPLIT, $8-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -7702,11 +7702,11 @@ skip1:
 	VMOVUPS Z22, 64(CX)
 	VMOVUPS Z23, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -8143,7 +8143,7 @@ pairs3:
 	VMOVUPS      128(R15), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R15)
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8

@@ -3,7 +3,7 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-TEXT ·multiplyInt8x1AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x1AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -28,11 +28,11 @@ skip1:
 	VMOVUPS Z1, 64(CX)
 	VMOVUPS Z2, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R10
@@ -115,7 +115,7 @@ pairs3:
 	VMOVUPS      128(R12), Z2
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, 128(R12)
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -124,7 +124,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x2AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x2AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -163,11 +163,11 @@ skip1:
 	VMOVUPS Z4, 64(CX)
 	VMOVUPS Z5, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -286,7 +286,7 @@ pairs3:
 	VMOVUPS      128(R13), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -295,7 +295,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x3AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x3AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -348,11 +348,11 @@ skip1:
 	VMOVUPS Z7, 64(CX)
 	VMOVUPS Z8, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -507,7 +507,7 @@ pairs3:
 	VMOVUPS      128(R13), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -516,7 +516,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x4AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x4AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -583,11 +583,11 @@ skip1:
 	VMOVUPS Z10, 64(CX)
 	VMOVUPS Z11, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -781,7 +781,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -790,7 +790,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x5AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x5AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -871,11 +871,11 @@ skip1:
 	VMOVUPS Z13, 64(CX)
 	VMOVUPS Z14, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -1105,7 +1105,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -1114,7 +1114,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x6AVX512VNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x6AVX512VNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1209,11 +1209,11 @@ skip1:
 	VMOVUPS Z16, 64(CX)
 	VMOVUPS Z17, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -1479,7 +1479,7 @@ pairs3:
 	VMOVUPS      128(R14), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R14)
-	MOVQ         tile_drift+0(AX), R13
+	MOVQ         tile_prefetchStep+0(AX), R13
 	LEAQ         (DX)(R13*1), DX
 	LEAQ         (SI)(R13*1), SI
 	LEAQ         (R8)(R13*1), R8
@@ -1488,7 +1488,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x7AVX512VNNI(SB), NOSPLIT, $8-8
+TEXT ·matmulInt8x7AVX512VNNI(SB), NOSPLIT, $8-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -1597,11 +1597,11 @@ skip1:
 	VMOVUPS Z19, 64(CX)
 	VMOVUPS Z20, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -1906,7 +1906,7 @@ pairs3:
 	VMOVUPS      128(R15), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R15)
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8
@@ -1915,7 +1915,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x8AVX512VNNI(SB), NOSPLIT, $8-8
+TEXT ·matmulInt8x8AVX512VNNI(SB), NOSPLIT, $8-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Z0
@@ -2038,11 +2038,11 @@ skip1:
 	VMOVUPS Z22, 64(CX)
 	VMOVUPS Z23, 128(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	LEAQ    (R9)(R10*1), R11
@@ -2383,7 +2383,7 @@ pairs3:
 	VMOVUPS      128(R15), Z2
 	VFMADD231PS  Z1, Z0, Z2
 	VMOVUPS      Z2, 128(R15)
-	MOVQ         tile_drift+0(AX), R14
+	MOVQ         tile_prefetchStep+0(AX), R14
 	LEAQ         (DX)(R14*1), DX
 	LEAQ         (SI)(R14*1), SI
 	LEAQ         (R8)(R14*1), R8

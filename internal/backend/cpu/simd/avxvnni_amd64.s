@@ -3,7 +3,7 @@
 #include "go_asm.h"
 #include "textflag.h"
 
-TEXT ·multiplyInt8x1AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x1AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -40,11 +40,11 @@ skip1:
 	VMOVUPS Y4, 128(CX)
 	VMOVUPS Y5, 160(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R10
@@ -175,7 +175,7 @@ pairs3:
 	VMOVUPS      160(R12), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 160(R12)
-	MOVQ         tile_drift+0(AX), R11
+	MOVQ         tile_prefetchStep+0(AX), R11
 	LEAQ         (DX)(R11*1), DX
 	LEAQ         (SI)(R11*1), SI
 	LEAQ         (R8)(R11*1), R8
@@ -184,7 +184,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x2AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x2AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ    t+0(FP), AX
 	MOVQ    tile_bias+0(AX), CX
 	VMOVUPS (CX), Y0
@@ -247,11 +247,11 @@ skip1:
 	VMOVUPS Y10, 128(CX)
 	VMOVUPS Y11, 160(CX)
 	MOVQ    tile_panels+0(AX), CX
-	MOVQ    tile_ahead+0(AX), DX
+	MOVQ    tile_prefetch+0(AX), DX
 	MOVQ    tile_panels+8(AX), BX
-	MOVQ    tile_ahead+8(AX), SI
+	MOVQ    tile_prefetch+8(AX), SI
 	MOVQ    tile_panels+16(AX), DI
-	MOVQ    tile_ahead+16(AX), R8
+	MOVQ    tile_prefetch+16(AX), R8
 	MOVQ    tile_x+0(AX), R9
 	MOVQ    tile_xStride+0(AX), R10
 	MOVQ    tile_steps+0(AX), R11
@@ -448,7 +448,7 @@ pairs3:
 	VMOVUPS      160(R13), Y1
 	VFMADD231PS  Y4, Y0, Y1
 	VMOVUPS      Y1, 160(R13)
-	MOVQ         tile_drift+0(AX), R12
+	MOVQ         tile_prefetchStep+0(AX), R12
 	LEAQ         (DX)(R12*1), DX
 	LEAQ         (SI)(R12*1), SI
 	LEAQ         (R8)(R12*1), R8
@@ -457,7 +457,7 @@ pairs3:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x3AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x3AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -510,7 +510,7 @@ skip2:
 	VMOVUPS Y4, (DX)
 	VMOVUPS Y5, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	MOVQ    tile_steps+0(AX), R8
@@ -622,7 +622,7 @@ pairs4:
 	VMOVUPS      32(R10), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R10)
-	MOVQ         tile_drift+0(AX), R9
+	MOVQ         tile_prefetchStep+0(AX), R9
 	LEAQ         (BX)(R9*1), BX
 	SUBQ         $+1, R8
 	JGT          step3
@@ -632,7 +632,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x4AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x4AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -695,7 +695,7 @@ skip2:
 	VMOVUPS Y6, (DX)
 	VMOVUPS Y7, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -836,7 +836,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -846,7 +846,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x5AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x5AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -919,7 +919,7 @@ skip2:
 	VMOVUPS Y8, (DX)
 	VMOVUPS Y9, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -1086,7 +1086,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3
@@ -1096,7 +1096,7 @@ pairs4:
 	VZEROUPPER
 	RET
 
-TEXT ·multiplyInt8x6AVXVNNI(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x6AVXVNNI(SB), NOSPLIT, $0-8
 	MOVQ t+0(FP), AX
 	MOVQ $0x00000000, CX
 
@@ -1179,7 +1179,7 @@ skip2:
 	VMOVUPS Y10, (DX)
 	VMOVUPS Y11, 32(DX)
 	MOVQ    tile_panels+0(AX)(CX*1), DX
-	MOVQ    tile_ahead+0(AX)(CX*1), BX
+	MOVQ    tile_prefetch+0(AX)(CX*1), BX
 	MOVQ    tile_x+0(AX), SI
 	MOVQ    tile_xStride+0(AX), DI
 	LEAQ    (SI)(DI*1), R8
@@ -1372,7 +1372,7 @@ pairs4:
 	VMOVUPS      32(R11), Y2
 	VFMADD231PS  Y0, Y1, Y2
 	VMOVUPS      Y2, 32(R11)
-	MOVQ         tile_drift+0(AX), R10
+	MOVQ         tile_prefetchStep+0(AX), R10
 	LEAQ         (BX)(R10*1), BX
 	SUBQ         $+1, R9
 	JGT          step3

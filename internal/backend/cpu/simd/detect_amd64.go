@@ -42,6 +42,6 @@ func bestToF16() func([]uint16, []float32) {
 	return toF16Go
 }
 
-// conversionIsDear is true of Intel's cores, which convert f16 on the ports that
+// conversionIsSlow is true of Intel's cores, which convert f16 on the ports that
 // multiply, if their cache can hold a strip at twice the size.
-func conversionIsDear() bool { return cpuid.CPU.VendorID == cpuid.Intel && cpuid.CPU.Cache.L2 >= 1<<20 }
+func conversionIsSlow() bool { return cpuid.CPU.VendorID == cpuid.Intel && cpuid.CPU.Cache.L2 >= 1<<20 }

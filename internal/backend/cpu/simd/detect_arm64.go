@@ -13,4 +13,4 @@ func tableOf(isa ISA) table {
 func bestToF16() func([]uint16, []float32) { return toF16NEON }
 
 // Every vector instruction shares the same pipes.
-func conversionIsDear() bool { return true }
+func conversionIsSlow() bool { return true }

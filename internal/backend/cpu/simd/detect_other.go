@@ -8,4 +8,4 @@ func tableOf(ISA) table { return tableGo() }
 
 func bestToF16() func([]uint16, []float32) { return toF16Go }
 
-func conversionIsDear() bool { return false }
+func conversionIsSlow() bool { return false }

@@ -15,7 +15,7 @@ func TestContendersAreFewAndIncludeEveryWinner(t *testing.T) {
 	for i := range logits {
 		logits[i] = float32(2 * random.NormFloat64())
 	}
-	d := simd.Draw{Key: backend.DrawKey(7, 3), Floor: -3, Shift: 1, Scale: 1.25, Bar: 7}
+	d := simd.Draw{Key: backend.DrawKey(7, 3), Floor: -3, Shift: 1, Scale: 1.25, Threshold: 7}
 	for _, isa := range simd.Available() {
 		k, err := simd.For(isa)
 		if err != nil {
@@ -28,7 +28,7 @@ func TestContendersAreFewAndIncludeEveryWinner(t *testing.T) {
 		winners := 0
 		for i, logit := range logits {
 			score := float64((logit-d.Shift)*d.Scale) - math.Log(-math.Log(float64(backend.Uniform(d.Key, int32(i)))))
-			if logit >= d.Floor && score >= float64(d.Bar) {
+			if logit >= d.Floor && score >= float64(d.Threshold) {
 				winners++
 				if !contenders[i] {
 					t.Fatalf("%v: token %d scores %v and was passed over", isa, i, score)

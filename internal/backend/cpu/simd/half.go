@@ -5,14 +5,14 @@ import "math"
 // ToF16 rounds src to IEEE half precision, ties to even, with the best
 // instructions that the processor has.
 func ToF16(dst []uint16, src []float32) {
-	n := body(len(src))
+	n := wholeVectors(len(src))
 	bestToF16()(dst[:n], src[:n])
 	toF16Go(dst[n:len(src)], src[n:])
 }
 
 // ToF16 rounds src to IEEE half precision, ties to even.
 func (k *Kernels) ToF16(dst []uint16, src []float32) {
-	n := body(len(src))
+	n := wholeVectors(len(src))
 	k.toF16(dst[:n], src[:n])
 	toF16Go(dst[n:len(src)], src[n:])
 }

@@ -6,16 +6,16 @@ package simd
 func sumAVX2(x []float32) float32
 
 //go:noescape
-func deviationAVX2(x []float32, mean float32) float32
+func sumSquaresAVX2(x []float32, mean float32) float32
 
 //go:noescape
 func normaliseAVX2(dst, x, gain, bias []float32, mean, scale float32)
 
 //go:noescape
-func highestAVX2(x []float32) float32
+func maximumAVX2(x []float32) float32
 
 //go:noescape
-func peakAVX2(x []float32) float32
+func absMaxAVX2(x []float32) float32
 
 //go:noescape
 func toF16AVX2(dst []uint16, x []float32)
@@ -30,10 +30,10 @@ func toInt16AVX2(dst []int16, x []float32, scale float32)
 func expAVX2(dst, x []float32, shift, scale float32) float32
 
 //go:noescape
-func massAVX2(x []float32, floor, shift, scale float32) float32
+func sumExpAVX2(x []float32, floor, shift, scale float32) float32
 
 //go:noescape
-func momentAVX2(x []float32, shift float32) float32
+func sumXExpAVX2(x []float32, shift float32) float32
 
 //go:noescape
 func countAVX2(x []float32, floor float32) float32
@@ -42,13 +42,13 @@ func countAVX2(x []float32, floor float32) float32
 func skipBelowAVX2(x []float32, floor float32) int
 
 //go:noescape
-func skipLosersAVX2(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int
+func skipToContenderAVX2(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int
 
 //go:noescape
-func sigmoidGateAVX2(x []float32, rows, stride int, linear, cubic float32)
+func swishAVX2(x []float32, rows, stride int, linear, cubic float32)
 
 //go:noescape
-func erfGateAVX2(x []float32, rows, stride int)
+func geluErfAVX2(x []float32, rows, stride int)
 
 //go:noescape
 func reluAVX2(x []float32, rows, stride int)
@@ -57,175 +57,175 @@ func reluAVX2(x []float32, rows, stride int)
 func readAVX2(x, y, z []float32) float32
 
 //go:noescape
-func multiplyF32x1AVX2(t *tile)
+func matmulF32x1AVX2(t *tile)
 
 //go:noescape
-func mixF32x1AVX2(t *mixTile)
+func pvMatmulF32x1AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF32x2AVX2(t *tile)
+func matmulF32x2AVX2(t *tile)
 
 //go:noescape
-func mixF32x2AVX2(t *mixTile)
+func pvMatmulF32x2AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF32x3AVX2(t *tile)
+func matmulF32x3AVX2(t *tile)
 
 //go:noescape
-func mixF32x3AVX2(t *mixTile)
+func pvMatmulF32x3AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF32x4AVX2(t *tile)
+func matmulF32x4AVX2(t *tile)
 
 //go:noescape
-func mixF32x4AVX2(t *mixTile)
+func pvMatmulF32x4AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF32x5AVX2(t *tile)
+func matmulF32x5AVX2(t *tile)
 
 //go:noescape
-func mixF32x5AVX2(t *mixTile)
+func pvMatmulF32x5AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF32x6AVX2(t *tile)
+func matmulF32x6AVX2(t *tile)
 
 //go:noescape
-func mixF32x6AVX2(t *mixTile)
+func pvMatmulF32x6AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x1AVX2(t *tile)
+func matmulF16x1AVX2(t *tile)
 
 //go:noescape
-func mixF16x1AVX2(t *mixTile)
+func pvMatmulF16x1AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x2AVX2(t *tile)
+func matmulF16x2AVX2(t *tile)
 
 //go:noescape
-func mixF16x2AVX2(t *mixTile)
+func pvMatmulF16x2AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x3AVX2(t *tile)
+func matmulF16x3AVX2(t *tile)
 
 //go:noescape
-func mixF16x3AVX2(t *mixTile)
+func pvMatmulF16x3AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x4AVX2(t *tile)
+func matmulF16x4AVX2(t *tile)
 
 //go:noescape
-func mixF16x4AVX2(t *mixTile)
+func pvMatmulF16x4AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x5AVX2(t *tile)
+func matmulF16x5AVX2(t *tile)
 
 //go:noescape
-func mixF16x5AVX2(t *mixTile)
+func pvMatmulF16x5AVX2(t *pvTile)
 
 //go:noescape
-func multiplyF16x6AVX2(t *tile)
+func matmulF16x6AVX2(t *tile)
 
 //go:noescape
-func mixF16x6AVX2(t *mixTile)
+func pvMatmulF16x6AVX2(t *pvTile)
 
 //go:noescape
-func multiplyInt8x1AVX2(t *tile)
+func matmulInt8x1AVX2(t *tile)
 
 //go:noescape
-func multiplyInt8x2AVX2(t *tile)
+func matmulInt8x2AVX2(t *tile)
 
 //go:noescape
-func multiplyInt8x3AVX2(t *tile)
+func matmulInt8x3AVX2(t *tile)
 
 //go:noescape
-func multiplyInt8x4AVX2(t *tile)
+func matmulInt8x4AVX2(t *tile)
 
 //go:noescape
-func multiplyInt8x5AVX2(t *tile)
+func matmulInt8x5AVX2(t *tile)
 
 //go:noescape
-func multiplyInt8x6AVX2(t *tile)
+func matmulInt8x6AVX2(t *tile)
 
 func tableAVX2() table {
 	var t table
 	t.sum = sumAVX2
-	t.deviation = deviationAVX2
+	t.sumSquares = sumSquaresAVX2
 	t.normalise = normaliseAVX2
-	t.highest = highestAVX2
-	t.peak = peakAVX2
+	t.maximum = maximumAVX2
+	t.absMax = absMaxAVX2
 	t.toF16 = toF16AVX2
 	t.fromF16 = fromF16AVX2
 	t.toInt16 = toInt16AVX2
 	t.exp = expAVX2
-	t.mass = massAVX2
-	t.moment = momentAVX2
+	t.sumExp = sumExpAVX2
+	t.sumXExp = sumXExpAVX2
 	t.count = countAVX2
 	t.skipBelow = skipBelowAVX2
-	t.skipLosers = skipLosersAVX2
-	t.sigmoidGate = sigmoidGateAVX2
-	t.erfGate = erfGateAVX2
+	t.skipToContender = skipToContenderAVX2
+	t.swish = swishAVX2
+	t.geluErf = geluErfAVX2
 	t.relu = reluAVX2
 	t.read = readAVX2
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x1AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x1AVX2)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x2AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x2AVX2)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x3AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x3AVX2)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x4AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x4AVX2)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x5AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x5AVX2)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x6AVX2)
-	t.mix[F32] = append(t.mix[F32], mixF32x6AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x1AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x1AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x2AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x2AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x3AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x3AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x4AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x4AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x5AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x5AVX2)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x6AVX2)
-	t.mix[F16] = append(t.mix[F16], mixF16x6AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x1AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x2AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x3AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x4AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x5AVX2)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x6AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x1AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x1AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x2AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x2AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x3AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x3AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x4AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x4AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x5AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x5AVX2)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x6AVX2)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x6AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x1AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x1AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x2AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x2AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x3AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x3AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x4AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x4AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x5AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x5AVX2)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x6AVX2)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x6AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x1AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x2AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x3AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x4AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x5AVX2)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x6AVX2)
 	return t
 }
 
 //go:noescape
-func multiplyInt8x1AVXVNNI(t *tile)
+func matmulInt8x1AVXVNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x2AVXVNNI(t *tile)
+func matmulInt8x2AVXVNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x3AVXVNNI(t *tile)
+func matmulInt8x3AVXVNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x4AVXVNNI(t *tile)
+func matmulInt8x4AVXVNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x5AVXVNNI(t *tile)
+func matmulInt8x5AVXVNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x6AVXVNNI(t *tile)
+func matmulInt8x6AVXVNNI(t *tile)
 
 func tableAVXVNNI() table {
 	t := tableAVX2()
-	t.multiply[Int8] = nil
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x1AVXVNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x2AVXVNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x3AVXVNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x4AVXVNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x5AVXVNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x6AVXVNNI)
+	t.matmul[Int8] = nil
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x1AVXVNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x2AVXVNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x3AVXVNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x4AVXVNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x5AVXVNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x6AVXVNNI)
 	return t
 }
 
@@ -233,16 +233,16 @@ func tableAVXVNNI() table {
 func sumAVX512(x []float32) float32
 
 //go:noescape
-func deviationAVX512(x []float32, mean float32) float32
+func sumSquaresAVX512(x []float32, mean float32) float32
 
 //go:noescape
 func normaliseAVX512(dst, x, gain, bias []float32, mean, scale float32)
 
 //go:noescape
-func highestAVX512(x []float32) float32
+func maximumAVX512(x []float32) float32
 
 //go:noescape
-func peakAVX512(x []float32) float32
+func absMaxAVX512(x []float32) float32
 
 //go:noescape
 func toF16AVX512(dst []uint16, x []float32)
@@ -257,10 +257,10 @@ func toInt16AVX512(dst []int16, x []float32, scale float32)
 func expAVX512(dst, x []float32, shift, scale float32) float32
 
 //go:noescape
-func massAVX512(x []float32, floor, shift, scale float32) float32
+func sumExpAVX512(x []float32, floor, shift, scale float32) float32
 
 //go:noescape
-func momentAVX512(x []float32, shift float32) float32
+func sumXExpAVX512(x []float32, shift float32) float32
 
 //go:noescape
 func countAVX512(x []float32, floor float32) float32
@@ -269,13 +269,13 @@ func countAVX512(x []float32, floor float32) float32
 func skipBelowAVX512(x []float32, floor float32) int
 
 //go:noescape
-func skipLosersAVX512(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int
+func skipToContenderAVX512(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int
 
 //go:noescape
-func sigmoidGateAVX512(x []float32, rows, stride int, linear, cubic float32)
+func swishAVX512(x []float32, rows, stride int, linear, cubic float32)
 
 //go:noescape
-func erfGateAVX512(x []float32, rows, stride int)
+func geluErfAVX512(x []float32, rows, stride int)
 
 //go:noescape
 func reluAVX512(x []float32, rows, stride int)
@@ -284,222 +284,222 @@ func reluAVX512(x []float32, rows, stride int)
 func readAVX512(x, y, z []float32) float32
 
 //go:noescape
-func multiplyF32x1AVX512(t *tile)
+func matmulF32x1AVX512(t *tile)
 
 //go:noescape
-func mixF32x1AVX512(t *mixTile)
+func pvMatmulF32x1AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x2AVX512(t *tile)
+func matmulF32x2AVX512(t *tile)
 
 //go:noescape
-func mixF32x2AVX512(t *mixTile)
+func pvMatmulF32x2AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x3AVX512(t *tile)
+func matmulF32x3AVX512(t *tile)
 
 //go:noescape
-func mixF32x3AVX512(t *mixTile)
+func pvMatmulF32x3AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x4AVX512(t *tile)
+func matmulF32x4AVX512(t *tile)
 
 //go:noescape
-func mixF32x4AVX512(t *mixTile)
+func pvMatmulF32x4AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x5AVX512(t *tile)
+func matmulF32x5AVX512(t *tile)
 
 //go:noescape
-func mixF32x5AVX512(t *mixTile)
+func pvMatmulF32x5AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x6AVX512(t *tile)
+func matmulF32x6AVX512(t *tile)
 
 //go:noescape
-func mixF32x6AVX512(t *mixTile)
+func pvMatmulF32x6AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x7AVX512(t *tile)
+func matmulF32x7AVX512(t *tile)
 
 //go:noescape
-func mixF32x7AVX512(t *mixTile)
+func pvMatmulF32x7AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF32x8AVX512(t *tile)
+func matmulF32x8AVX512(t *tile)
 
 //go:noescape
-func mixF32x8AVX512(t *mixTile)
+func pvMatmulF32x8AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x1AVX512(t *tile)
+func matmulF16x1AVX512(t *tile)
 
 //go:noescape
-func mixF16x1AVX512(t *mixTile)
+func pvMatmulF16x1AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x2AVX512(t *tile)
+func matmulF16x2AVX512(t *tile)
 
 //go:noescape
-func mixF16x2AVX512(t *mixTile)
+func pvMatmulF16x2AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x3AVX512(t *tile)
+func matmulF16x3AVX512(t *tile)
 
 //go:noescape
-func mixF16x3AVX512(t *mixTile)
+func pvMatmulF16x3AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x4AVX512(t *tile)
+func matmulF16x4AVX512(t *tile)
 
 //go:noescape
-func mixF16x4AVX512(t *mixTile)
+func pvMatmulF16x4AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x5AVX512(t *tile)
+func matmulF16x5AVX512(t *tile)
 
 //go:noescape
-func mixF16x5AVX512(t *mixTile)
+func pvMatmulF16x5AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x6AVX512(t *tile)
+func matmulF16x6AVX512(t *tile)
 
 //go:noescape
-func mixF16x6AVX512(t *mixTile)
+func pvMatmulF16x6AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x7AVX512(t *tile)
+func matmulF16x7AVX512(t *tile)
 
 //go:noescape
-func mixF16x7AVX512(t *mixTile)
+func pvMatmulF16x7AVX512(t *pvTile)
 
 //go:noescape
-func multiplyF16x8AVX512(t *tile)
+func matmulF16x8AVX512(t *tile)
 
 //go:noescape
-func mixF16x8AVX512(t *mixTile)
+func pvMatmulF16x8AVX512(t *pvTile)
 
 //go:noescape
-func multiplyInt8x1AVX512(t *tile)
+func matmulInt8x1AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x2AVX512(t *tile)
+func matmulInt8x2AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x3AVX512(t *tile)
+func matmulInt8x3AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x4AVX512(t *tile)
+func matmulInt8x4AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x5AVX512(t *tile)
+func matmulInt8x5AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x6AVX512(t *tile)
+func matmulInt8x6AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x7AVX512(t *tile)
+func matmulInt8x7AVX512(t *tile)
 
 //go:noescape
-func multiplyInt8x8AVX512(t *tile)
+func matmulInt8x8AVX512(t *tile)
 
 func tableAVX512() table {
 	var t table
 	t.sum = sumAVX512
-	t.deviation = deviationAVX512
+	t.sumSquares = sumSquaresAVX512
 	t.normalise = normaliseAVX512
-	t.highest = highestAVX512
-	t.peak = peakAVX512
+	t.maximum = maximumAVX512
+	t.absMax = absMaxAVX512
 	t.toF16 = toF16AVX512
 	t.fromF16 = fromF16AVX512
 	t.toInt16 = toInt16AVX512
 	t.exp = expAVX512
-	t.mass = massAVX512
-	t.moment = momentAVX512
+	t.sumExp = sumExpAVX512
+	t.sumXExp = sumXExpAVX512
 	t.count = countAVX512
 	t.skipBelow = skipBelowAVX512
-	t.skipLosers = skipLosersAVX512
-	t.sigmoidGate = sigmoidGateAVX512
-	t.erfGate = erfGateAVX512
+	t.skipToContender = skipToContenderAVX512
+	t.swish = swishAVX512
+	t.geluErf = geluErfAVX512
 	t.relu = reluAVX512
 	t.read = readAVX512
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x1AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x1AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x2AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x2AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x3AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x3AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x4AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x4AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x5AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x5AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x6AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x6AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x7AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x7AVX512)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x8AVX512)
-	t.mix[F32] = append(t.mix[F32], mixF32x8AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x1AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x1AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x2AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x2AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x3AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x3AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x4AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x4AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x5AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x5AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x6AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x6AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x7AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x7AVX512)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x8AVX512)
-	t.mix[F16] = append(t.mix[F16], mixF16x8AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x1AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x2AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x3AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x4AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x5AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x6AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x7AVX512)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x8AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x1AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x1AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x2AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x2AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x3AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x3AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x4AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x4AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x5AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x5AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x6AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x6AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x7AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x7AVX512)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x8AVX512)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x8AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x1AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x1AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x2AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x2AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x3AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x3AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x4AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x4AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x5AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x5AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x6AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x6AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x7AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x7AVX512)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x8AVX512)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x8AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x1AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x2AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x3AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x4AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x5AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x6AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x7AVX512)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x8AVX512)
 	return t
 }
 
 //go:noescape
-func multiplyInt8x1AVX512VNNI(t *tile)
+func matmulInt8x1AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x2AVX512VNNI(t *tile)
+func matmulInt8x2AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x3AVX512VNNI(t *tile)
+func matmulInt8x3AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x4AVX512VNNI(t *tile)
+func matmulInt8x4AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x5AVX512VNNI(t *tile)
+func matmulInt8x5AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x6AVX512VNNI(t *tile)
+func matmulInt8x6AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x7AVX512VNNI(t *tile)
+func matmulInt8x7AVX512VNNI(t *tile)
 
 //go:noescape
-func multiplyInt8x8AVX512VNNI(t *tile)
+func matmulInt8x8AVX512VNNI(t *tile)
 
 func tableAVX512VNNI() table {
 	t := tableAVX512()
-	t.multiply[Int8] = nil
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x1AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x2AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x3AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x4AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x5AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x6AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x7AVX512VNNI)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x8AVX512VNNI)
+	t.matmul[Int8] = nil
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x1AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x2AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x3AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x4AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x5AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x6AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x7AVX512VNNI)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x8AVX512VNNI)
 	return t
 }

@@ -6,16 +6,16 @@ package simd
 func sumNEON(x []float32) float32
 
 //go:noescape
-func deviationNEON(x []float32, mean float32) float32
+func sumSquaresNEON(x []float32, mean float32) float32
 
 //go:noescape
 func normaliseNEON(dst, x, gain, bias []float32, mean, scale float32)
 
 //go:noescape
-func highestNEON(x []float32) float32
+func maximumNEON(x []float32) float32
 
 //go:noescape
-func peakNEON(x []float32) float32
+func absMaxNEON(x []float32) float32
 
 //go:noescape
 func toF16NEON(dst []uint16, x []float32)
@@ -30,10 +30,10 @@ func toInt16NEON(dst []int16, x []float32, scale float32)
 func expNEON(dst, x []float32, shift, scale float32) float32
 
 //go:noescape
-func massNEON(x []float32, floor, shift, scale float32) float32
+func sumExpNEON(x []float32, floor, shift, scale float32) float32
 
 //go:noescape
-func momentNEON(x []float32, shift float32) float32
+func sumXExpNEON(x []float32, shift float32) float32
 
 //go:noescape
 func countNEON(x []float32, floor float32) float32
@@ -42,13 +42,13 @@ func countNEON(x []float32, floor float32) float32
 func skipBelowNEON(x []float32, floor float32) int
 
 //go:noescape
-func skipLosersNEON(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int
+func skipToContenderNEON(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int
 
 //go:noescape
-func sigmoidGateNEON(x []float32, rows, stride int, linear, cubic float32)
+func swishNEON(x []float32, rows, stride int, linear, cubic float32)
 
 //go:noescape
-func erfGateNEON(x []float32, rows, stride int)
+func geluErfNEON(x []float32, rows, stride int)
 
 //go:noescape
 func reluNEON(x []float32, rows, stride int)
@@ -57,144 +57,144 @@ func reluNEON(x []float32, rows, stride int)
 func readNEON(x, y, z []float32) float32
 
 //go:noescape
-func multiplyF32x1NEON(t *tile)
+func matmulF32x1NEON(t *tile)
 
 //go:noescape
-func mixF32x1NEON(t *mixTile)
+func pvMatmulF32x1NEON(t *pvTile)
 
 //go:noescape
-func multiplyF32x2NEON(t *tile)
+func matmulF32x2NEON(t *tile)
 
 //go:noescape
-func mixF32x2NEON(t *mixTile)
+func pvMatmulF32x2NEON(t *pvTile)
 
 //go:noescape
-func multiplyF32x3NEON(t *tile)
+func matmulF32x3NEON(t *tile)
 
 //go:noescape
-func mixF32x3NEON(t *mixTile)
+func pvMatmulF32x3NEON(t *pvTile)
 
 //go:noescape
-func multiplyF32x4NEON(t *tile)
+func matmulF32x4NEON(t *tile)
 
 //go:noescape
-func mixF32x4NEON(t *mixTile)
+func pvMatmulF32x4NEON(t *pvTile)
 
 //go:noescape
-func multiplyF32x5NEON(t *tile)
+func matmulF32x5NEON(t *tile)
 
 //go:noescape
-func mixF32x5NEON(t *mixTile)
+func pvMatmulF32x5NEON(t *pvTile)
 
 //go:noescape
-func multiplyF32x6NEON(t *tile)
+func matmulF32x6NEON(t *tile)
 
 //go:noescape
-func mixF32x6NEON(t *mixTile)
+func pvMatmulF32x6NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x1NEON(t *tile)
+func matmulF16x1NEON(t *tile)
 
 //go:noescape
-func mixF16x1NEON(t *mixTile)
+func pvMatmulF16x1NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x2NEON(t *tile)
+func matmulF16x2NEON(t *tile)
 
 //go:noescape
-func mixF16x2NEON(t *mixTile)
+func pvMatmulF16x2NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x3NEON(t *tile)
+func matmulF16x3NEON(t *tile)
 
 //go:noescape
-func mixF16x3NEON(t *mixTile)
+func pvMatmulF16x3NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x4NEON(t *tile)
+func matmulF16x4NEON(t *tile)
 
 //go:noescape
-func mixF16x4NEON(t *mixTile)
+func pvMatmulF16x4NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x5NEON(t *tile)
+func matmulF16x5NEON(t *tile)
 
 //go:noescape
-func mixF16x5NEON(t *mixTile)
+func pvMatmulF16x5NEON(t *pvTile)
 
 //go:noescape
-func multiplyF16x6NEON(t *tile)
+func matmulF16x6NEON(t *tile)
 
 //go:noescape
-func mixF16x6NEON(t *mixTile)
+func pvMatmulF16x6NEON(t *pvTile)
 
 //go:noescape
-func multiplyInt8x1NEON(t *tile)
+func matmulInt8x1NEON(t *tile)
 
 //go:noescape
-func multiplyInt8x2NEON(t *tile)
+func matmulInt8x2NEON(t *tile)
 
 //go:noescape
-func multiplyInt8x3NEON(t *tile)
+func matmulInt8x3NEON(t *tile)
 
 //go:noescape
-func multiplyInt8x4NEON(t *tile)
+func matmulInt8x4NEON(t *tile)
 
 //go:noescape
-func multiplyInt8x5NEON(t *tile)
+func matmulInt8x5NEON(t *tile)
 
 //go:noescape
-func multiplyInt8x6NEON(t *tile)
+func matmulInt8x6NEON(t *tile)
 
 func tableNEON() table {
 	var t table
 	t.sum = sumNEON
-	t.deviation = deviationNEON
+	t.sumSquares = sumSquaresNEON
 	t.normalise = normaliseNEON
-	t.highest = highestNEON
-	t.peak = peakNEON
+	t.maximum = maximumNEON
+	t.absMax = absMaxNEON
 	t.toF16 = toF16NEON
 	t.fromF16 = fromF16NEON
 	t.toInt16 = toInt16NEON
 	t.exp = expNEON
-	t.mass = massNEON
-	t.moment = momentNEON
+	t.sumExp = sumExpNEON
+	t.sumXExp = sumXExpNEON
 	t.count = countNEON
 	t.skipBelow = skipBelowNEON
-	t.skipLosers = skipLosersNEON
-	t.sigmoidGate = sigmoidGateNEON
-	t.erfGate = erfGateNEON
+	t.skipToContender = skipToContenderNEON
+	t.swish = swishNEON
+	t.geluErf = geluErfNEON
 	t.relu = reluNEON
 	t.read = readNEON
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x1NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x1NEON)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x2NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x2NEON)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x3NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x3NEON)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x4NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x4NEON)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x5NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x5NEON)
-	t.multiply[F32] = append(t.multiply[F32], multiplyF32x6NEON)
-	t.mix[F32] = append(t.mix[F32], mixF32x6NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x1NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x1NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x2NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x2NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x3NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x3NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x4NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x4NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x5NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x5NEON)
-	t.multiply[F16] = append(t.multiply[F16], multiplyF16x6NEON)
-	t.mix[F16] = append(t.mix[F16], mixF16x6NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x1NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x2NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x3NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x4NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x5NEON)
-	t.multiply[Int8] = append(t.multiply[Int8], multiplyInt8x6NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x1NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x1NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x2NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x2NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x3NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x3NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x4NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x4NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x5NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x5NEON)
+	t.matmul[F32] = append(t.matmul[F32], matmulF32x6NEON)
+	t.pvMatmul[F32] = append(t.pvMatmul[F32], pvMatmulF32x6NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x1NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x1NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x2NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x2NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x3NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x3NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x4NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x4NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x5NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x5NEON)
+	t.matmul[F16] = append(t.matmul[F16], matmulF16x6NEON)
+	t.pvMatmul[F16] = append(t.pvMatmul[F16], pvMatmulF16x6NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x1NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x2NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x3NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x4NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x5NEON)
+	t.matmul[Int8] = append(t.matmul[Int8], matmulInt8x6NEON)
 	return t
 }

@@ -36,7 +36,7 @@ skip1:
 	FMOVS F31, ret+24(FP)
 	RET
 
-TEXT ·deviationNEON(SB), NOSPLIT, $0-36
+TEXT ·sumSquaresNEON(SB), NOSPLIT, $0-36
 	FMOVS mean+24(FP), F31
 	WORD $0x4e0407ff // dup v31.4s, v31.s[0]
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -129,7 +129,7 @@ values2:
 skip1:
 	RET
 
-TEXT ·highestNEON(SB), NOSPLIT, $0-28
+TEXT ·maximumNEON(SB), NOSPLIT, $0-28
 	VMOVQ $0xff800000ff800000, $0xff800000ff800000, V31
 	WORD $0x4ebf1ffe // orr v30.16b, v31.16b, v31.16b
 	WORD $0x4ebf1ffd // orr v29.16b, v31.16b, v31.16b
@@ -162,7 +162,7 @@ skip1:
 	FMOVS F31, ret+24(FP)
 	RET
 
-TEXT ·peakNEON(SB), NOSPLIT, $0-28
+TEXT ·absMaxNEON(SB), NOSPLIT, $0-28
 	VMOVQ $0x7fffffff7fffffff, $0x7fffffff7fffffff, V31
 	WORD $0x6f00e41e // movi v30.2d, #0
 	WORD $0x4ebe1fdd // orr v29.16b, v30.16b, v30.16b
@@ -429,7 +429,7 @@ skip1:
 	FMOVS F31, ret+56(FP)
 	RET
 
-TEXT ·massNEON(SB), NOSPLIT, $0-44
+TEXT ·sumExpNEON(SB), NOSPLIT, $0-44
 	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V31
 	VMOVQ $0x4b40007f4b40007f, $0x4b40007f4b40007f, V30
 	VMOVQ $0xbf318000bf318000, $0xbf318000bf318000, V29
@@ -583,7 +583,7 @@ skip1:
 	FMOVS F31, ret+40(FP)
 	RET
 
-TEXT ·momentNEON(SB), NOSPLIT, $0-36
+TEXT ·sumXExpNEON(SB), NOSPLIT, $0-36
 	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V31
 	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V30
 	VMOVQ $0x4b40007f4b40007f, $0x4b40007f4b40007f, V29
@@ -814,7 +814,7 @@ found1:
 	MOVD R0, ret+32(FP)
 	RET
 
-TEXT ·skipLosersNEON(SB), NOSPLIT, $0-64
+TEXT ·skipToContenderNEON(SB), NOSPLIT, $0-64
 	VMOVQ $0x0000000100000000, $0x0000000300000002, V31
 	VMOVQ $0x85ebca6b85ebca6b, $0x85ebca6b85ebca6b, V30
 	VMOVQ $0xc2b2ae35c2b2ae35, $0xc2b2ae35c2b2ae35, V29
@@ -829,7 +829,7 @@ TEXT ·skipLosersNEON(SB), NOSPLIT, $0-64
 	WORD $0x4e0406d6 // dup v22.4s, v22.s[0]
 	FMOVS scale+32(FP), F21
 	WORD $0x4e0406b5 // dup v21.4s, v21.s[0]
-	FMOVS bar+36(FP), F20
+	FMOVS threshold+36(FP), F20
 	WORD $0x4e040694 // dup v20.4s, v20.s[0]
 	FMOVS keyLow+44(FP), F19
 	WORD $0x4e040673 // dup v19.4s, v19.s[0]
@@ -1001,7 +1001,7 @@ found1:
 	MOVD R0, ret+56(FP)
 	RET
 
-TEXT ·sigmoidGateNEON(SB), NOSPLIT, $0-48
+TEXT ·swishNEON(SB), NOSPLIT, $0-48
 	VMOVQ $0x4270000042700000, $0x4270000042700000, V31
 	VMOVQ $0xc2700000c2700000, $0xc2700000c2700000, V30
 	VMOVQ $0x3fb8aa3b3fb8aa3b, $0x3fb8aa3b3fb8aa3b, V29
@@ -1067,7 +1067,7 @@ values2:
 	BGT rows1
 	RET
 
-TEXT ·erfGateNEON(SB), NOSPLIT, $0-40
+TEXT ·geluErfNEON(SB), NOSPLIT, $0-40
 	VMOVQ $0x7fffffff7fffffff, $0x7fffffff7fffffff, V31
 	VMOVQ $0x3f8000003f800000, $0x3f8000003f800000, V30
 	VMOVQ $0x3e6d33883e6d3388, $0x3e6d33883e6d3388, V29
@@ -1224,7 +1224,7 @@ skip1:
 	FMOVS F31, ret+72(FP)
 	RET
 
-TEXT ·multiplyF32x1NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
 	FMOVQ 0(R1), F31
@@ -1270,11 +1270,11 @@ TEXT ·multiplyF32x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e33d694 // fadd v20.4s, v20.4s, v19.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	MOVD tile_steps+0(R0), R8
@@ -1407,7 +1407,7 @@ step2:
 	ADD $256, R1, R1
 	ADD $256, R3, R3
 	ADD $256, R5, R5
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R2, R2
 	ADD R9<<0, R4, R4
 	ADD R9<<0, R6, R6
@@ -1429,7 +1429,7 @@ step2:
 	FMOVQ F20, 176(R1)
 	RET
 
-TEXT ·mixF32x1NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x1NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -1439,12 +1439,12 @@ TEXT ·mixF32x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e41a // movi v26.2d, #0
 	WORD $0x6f00e419 // movi v25.2d, #0
 	WORD $0x6f00e418 // movi v24.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
-	MOVD mixTile_values+0(R0), R2
-	MOVD mixTile_pageBytes+0(R0), R3
-	MOVD mixTile_pages+0(R0), R4
-	MOVD mixTile_positions+0(R0), R5
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
+	MOVD pvTile_values+0(R0), R2
+	MOVD pvTile_pageBytes+0(R0), R3
+	MOVD pvTile_pages+0(R0), R4
+	MOVD pvTile_positions+0(R0), R5
 page1:
 	MOVW 0(R4), R6
 	ADD $4, R4, R4
@@ -1483,9 +1483,9 @@ position3:
 	BGT position3
 	SUBS $16, R5
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e040417 // dup v23.4s, v0.s[0]
 	WORD $0x6e37dfff // fmul v31.4s, v31.4s, v23.4s
@@ -1520,7 +1520,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF32x2NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
 	FMOVQ 0(R1), F31
@@ -1603,11 +1603,11 @@ TEXT ·multiplyF32x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e27d508 // fadd v8.4s, v8.4s, v7.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	ADD R8<<0, R7, R8
@@ -1794,7 +1794,7 @@ step2:
 	ADD $256, R1, R1
 	ADD $256, R3, R3
 	ADD $256, R5, R5
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R2, R2
 	ADD R10<<0, R4, R4
 	ADD R10<<0, R6, R6
@@ -1829,7 +1829,7 @@ step2:
 	FMOVQ F8, 176(R1)
 	RET
 
-TEXT ·mixF32x2NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x2NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -1847,13 +1847,13 @@ TEXT ·mixF32x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e410 // movi v16.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
 	ADD R2<<0, R1, R2
-	MOVD mixTile_values+0(R0), R3
-	MOVD mixTile_pageBytes+0(R0), R4
-	MOVD mixTile_pages+0(R0), R5
-	MOVD mixTile_positions+0(R0), R6
+	MOVD pvTile_values+0(R0), R3
+	MOVD pvTile_pageBytes+0(R0), R4
+	MOVD pvTile_pages+0(R0), R5
+	MOVD pvTile_positions+0(R0), R6
 page1:
 	MOVW 0(R5), R7
 	ADD $4, R5, R5
@@ -1902,9 +1902,9 @@ position3:
 	BGT position3
 	SUBS $16, R6
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e04040f // dup v15.4s, v0.s[0]
 	WORD $0x6e2fdfff // fmul v31.4s, v31.4s, v15.4s
@@ -1972,7 +1972,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF32x3NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -2030,7 +2030,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -2125,7 +2125,7 @@ step3:
 	ADD $16, R6, R6
 	ADD $16, R5, R5
 	ADD $256, R2, R2
-	MOVD tile_drift+0(R0), R8
+	MOVD tile_prefetchStep+0(R0), R8
 	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
@@ -2153,7 +2153,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF32x3NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x3NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -2179,14 +2179,14 @@ TEXT ·mixF32x3NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
 	ADD R2<<0, R1, R3
 	ADD R2<<0, R3, R2
-	MOVD mixTile_values+0(R0), R4
-	MOVD mixTile_pageBytes+0(R0), R5
-	MOVD mixTile_pages+0(R0), R6
-	MOVD mixTile_positions+0(R0), R7
+	MOVD pvTile_values+0(R0), R4
+	MOVD pvTile_pageBytes+0(R0), R5
+	MOVD pvTile_pages+0(R0), R6
+	MOVD pvTile_positions+0(R0), R7
 page1:
 	MOVW 0(R6), R8
 	ADD $4, R6, R6
@@ -2245,9 +2245,9 @@ position3:
 	BGT position3
 	SUBS $16, R7
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e040407 // dup v7.4s, v0.s[0]
 	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
@@ -2348,7 +2348,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF32x4NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -2419,7 +2419,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -2536,7 +2536,7 @@ step3:
 	ADD $16, R7, R7
 	ADD $16, R5, R5
 	ADD $256, R2, R2
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
@@ -2569,7 +2569,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF32x4NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x4NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -2589,18 +2589,18 @@ panel1:
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e410 // movi v16.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R3
-	MOVD mixTile_values+0(R0), R6
+	MOVD pvTile_values+0(R0), R6
 	MOVD $128, R7
 	MUL R1, R7
 	ADD R7<<0, R6, R6
-	MOVD mixTile_pageBytes+0(R0), R7
-	MOVD mixTile_pages+0(R0), R8
-	MOVD mixTile_positions+0(R0), R9
+	MOVD pvTile_pageBytes+0(R0), R7
+	MOVD pvTile_pages+0(R0), R8
+	MOVD pvTile_positions+0(R0), R9
 page2:
 	MOVW 0(R8), R10
 	ADD $4, R8, R8
@@ -2647,12 +2647,12 @@ position4:
 	BGT position4
 	SUBS $16, R9
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e04040f // dup v15.4s, v0.s[0]
 	WORD $0x6e2fdfff // fmul v31.4s, v31.4s, v15.4s
@@ -2725,7 +2725,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyF32x5NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -2809,7 +2809,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -2948,7 +2948,7 @@ step3:
 	ADD $16, R8, R8
 	ADD $16, R5, R5
 	ADD $256, R2, R2
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
@@ -2986,7 +2986,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF32x5NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x5NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -3010,19 +3010,19 @@ panel1:
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40c // movi v12.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R6
 	ADD R3<<0, R6, R3
-	MOVD mixTile_values+0(R0), R7
+	MOVD pvTile_values+0(R0), R7
 	MOVD $128, R8
 	MUL R1, R8
 	ADD R8<<0, R7, R7
-	MOVD mixTile_pageBytes+0(R0), R8
-	MOVD mixTile_pages+0(R0), R9
-	MOVD mixTile_positions+0(R0), R10
+	MOVD pvTile_pageBytes+0(R0), R8
+	MOVD pvTile_pages+0(R0), R9
+	MOVD pvTile_positions+0(R0), R10
 page2:
 	MOVW 0(R9), R11
 	ADD $4, R9, R9
@@ -3075,12 +3075,12 @@ position4:
 	BGT position4
 	SUBS $16, R10
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e04040b // dup v11.4s, v0.s[0]
 	WORD $0x6e2bdfff // fmul v31.4s, v31.4s, v11.4s
@@ -3170,7 +3170,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyF32x6NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -3267,7 +3267,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -3428,7 +3428,7 @@ step3:
 	ADD $16, R9, R9
 	ADD $16, R5, R5
 	ADD $256, R2, R2
-	MOVD tile_drift+0(R0), R11
+	MOVD tile_prefetchStep+0(R0), R11
 	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3
@@ -3471,7 +3471,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF32x6NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF32x6NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -3499,20 +3499,20 @@ panel1:
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R6
 	ADD R3<<0, R6, R7
 	ADD R3<<0, R7, R3
-	MOVD mixTile_values+0(R0), R8
+	MOVD pvTile_values+0(R0), R8
 	MOVD $128, R9
 	MUL R1, R9
 	ADD R9<<0, R8, R8
-	MOVD mixTile_pageBytes+0(R0), R9
-	MOVD mixTile_pages+0(R0), R10
-	MOVD mixTile_positions+0(R0), R11
+	MOVD pvTile_pageBytes+0(R0), R9
+	MOVD pvTile_pages+0(R0), R10
+	MOVD pvTile_positions+0(R0), R11
 page2:
 	MOVW 0(R10), R12
 	ADD $4, R10, R10
@@ -3571,12 +3571,12 @@ position4:
 	BGT position4
 	SUBS $16, R11
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e040407 // dup v7.4s, v0.s[0]
 	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
@@ -3683,7 +3683,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyF16x1NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
 	FMOVQ 0(R1), F31
@@ -3729,11 +3729,11 @@ TEXT ·multiplyF16x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e33d694 // fadd v20.4s, v20.4s, v19.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	MOVD tile_steps+0(R0), R8
@@ -3902,7 +3902,7 @@ step2:
 	ADD $128, R1, R1
 	ADD $128, R3, R3
 	ADD $128, R5, R5
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R2, R2
 	ADD R9<<0, R4, R4
 	ADD R9<<0, R6, R6
@@ -3924,7 +3924,7 @@ step2:
 	FMOVQ F20, 176(R1)
 	RET
 
-TEXT ·mixF16x1NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x1NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -3934,12 +3934,12 @@ TEXT ·mixF16x1NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e41a // movi v26.2d, #0
 	WORD $0x6f00e419 // movi v25.2d, #0
 	WORD $0x6f00e418 // movi v24.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
-	MOVD mixTile_values+0(R0), R2
-	MOVD mixTile_pageBytes+0(R0), R3
-	MOVD mixTile_pages+0(R0), R4
-	MOVD mixTile_positions+0(R0), R5
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
+	MOVD pvTile_values+0(R0), R2
+	MOVD pvTile_pageBytes+0(R0), R3
+	MOVD pvTile_pages+0(R0), R4
+	MOVD pvTile_positions+0(R0), R5
 page1:
 	MOVW 0(R4), R6
 	ADD $4, R4, R4
@@ -3986,9 +3986,9 @@ position3:
 	BGT position3
 	SUBS $16, R5
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e040417 // dup v23.4s, v0.s[0]
 	WORD $0x6e37dfff // fmul v31.4s, v31.4s, v23.4s
@@ -4023,7 +4023,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF16x2NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
 	FMOVQ 0(R1), F31
@@ -4106,11 +4106,11 @@ TEXT ·multiplyF16x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x4e27d508 // fadd v8.4s, v8.4s, v7.4s
 skip1:
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	ADD R8<<0, R7, R8
@@ -4333,7 +4333,7 @@ step2:
 	ADD $128, R1, R1
 	ADD $128, R3, R3
 	ADD $128, R5, R5
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R2, R2
 	ADD R10<<0, R4, R4
 	ADD R10<<0, R6, R6
@@ -4368,7 +4368,7 @@ step2:
 	FMOVQ F8, 176(R1)
 	RET
 
-TEXT ·mixF16x2NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x2NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -4386,13 +4386,13 @@ TEXT ·mixF16x2NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e410 // movi v16.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
 	ADD R2<<0, R1, R2
-	MOVD mixTile_values+0(R0), R3
-	MOVD mixTile_pageBytes+0(R0), R4
-	MOVD mixTile_pages+0(R0), R5
-	MOVD mixTile_positions+0(R0), R6
+	MOVD pvTile_values+0(R0), R3
+	MOVD pvTile_pageBytes+0(R0), R4
+	MOVD pvTile_pages+0(R0), R5
+	MOVD pvTile_positions+0(R0), R6
 page1:
 	MOVW 0(R5), R7
 	ADD $4, R5, R5
@@ -4449,9 +4449,9 @@ position3:
 	BGT position3
 	SUBS $16, R6
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e04040f // dup v15.4s, v0.s[0]
 	WORD $0x6e2fdfff // fmul v31.4s, v31.4s, v15.4s
@@ -4519,7 +4519,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF16x3NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -4577,7 +4577,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -4684,7 +4684,7 @@ step3:
 	ADD $16, R6, R6
 	ADD $16, R5, R5
 	ADD $128, R2, R2
-	MOVD tile_drift+0(R0), R8
+	MOVD tile_prefetchStep+0(R0), R8
 	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
@@ -4712,7 +4712,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF16x3NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x3NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	WORD $0x6f00e41f // movi v31.2d, #0
 	WORD $0x6f00e41e // movi v30.2d, #0
@@ -4738,14 +4738,14 @@ TEXT ·mixF16x3NEON(SB), NOSPLIT, $0-8
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
-	MOVD mixTile_x+0(R0), R1
-	MOVD mixTile_xStride+0(R0), R2
+	MOVD pvTile_x+0(R0), R1
+	MOVD pvTile_xStride+0(R0), R2
 	ADD R2<<0, R1, R3
 	ADD R2<<0, R3, R2
-	MOVD mixTile_values+0(R0), R4
-	MOVD mixTile_pageBytes+0(R0), R5
-	MOVD mixTile_pages+0(R0), R6
-	MOVD mixTile_positions+0(R0), R7
+	MOVD pvTile_values+0(R0), R4
+	MOVD pvTile_pageBytes+0(R0), R5
+	MOVD pvTile_pages+0(R0), R6
+	MOVD pvTile_positions+0(R0), R7
 page1:
 	MOVW 0(R6), R8
 	ADD $4, R6, R6
@@ -4812,9 +4812,9 @@ position3:
 	BGT position3
 	SUBS $16, R7
 	BGT page1
-	MOVD mixTile_scales+0(R0), R1
-	MOVD mixTile_dst+0(R0), R2
-	MOVD mixTile_dstStride+0(R0), R0
+	MOVD pvTile_scales+0(R0), R1
+	MOVD pvTile_dst+0(R0), R2
+	MOVD pvTile_dstStride+0(R0), R0
 	FMOVS 0(R1), F0
 	WORD $0x4e040407 // dup v7.4s, v0.s[0]
 	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
@@ -4915,7 +4915,7 @@ position3:
 	FMOVQ F31, 112(R2)
 	RET
 
-TEXT ·multiplyF16x4NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -4986,7 +4986,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -5115,7 +5115,7 @@ step3:
 	ADD $16, R7, R7
 	ADD $16, R5, R5
 	ADD $128, R2, R2
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
@@ -5148,7 +5148,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF16x4NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x4NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -5168,18 +5168,18 @@ panel1:
 	WORD $0x6f00e412 // movi v18.2d, #0
 	WORD $0x6f00e411 // movi v17.2d, #0
 	WORD $0x6f00e410 // movi v16.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R3
-	MOVD mixTile_values+0(R0), R6
+	MOVD pvTile_values+0(R0), R6
 	MOVD $64, R7
 	MUL R1, R7
 	ADD R7<<0, R6, R6
-	MOVD mixTile_pageBytes+0(R0), R7
-	MOVD mixTile_pages+0(R0), R8
-	MOVD mixTile_positions+0(R0), R9
+	MOVD pvTile_pageBytes+0(R0), R7
+	MOVD pvTile_pages+0(R0), R8
+	MOVD pvTile_positions+0(R0), R9
 page2:
 	MOVW 0(R8), R10
 	ADD $4, R8, R8
@@ -5230,12 +5230,12 @@ position4:
 	BGT position4
 	SUBS $16, R9
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e04040f // dup v15.4s, v0.s[0]
 	WORD $0x6e2fdfff // fmul v31.4s, v31.4s, v15.4s
@@ -5308,7 +5308,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyF16x5NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -5392,7 +5392,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -5543,7 +5543,7 @@ step3:
 	ADD $16, R8, R8
 	ADD $16, R5, R5
 	ADD $128, R2, R2
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
@@ -5581,7 +5581,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF16x5NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x5NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -5605,19 +5605,19 @@ panel1:
 	WORD $0x6f00e40e // movi v14.2d, #0
 	WORD $0x6f00e40d // movi v13.2d, #0
 	WORD $0x6f00e40c // movi v12.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R6
 	ADD R3<<0, R6, R3
-	MOVD mixTile_values+0(R0), R7
+	MOVD pvTile_values+0(R0), R7
 	MOVD $64, R8
 	MUL R1, R8
 	ADD R8<<0, R7, R7
-	MOVD mixTile_pageBytes+0(R0), R8
-	MOVD mixTile_pages+0(R0), R9
-	MOVD mixTile_positions+0(R0), R10
+	MOVD pvTile_pageBytes+0(R0), R8
+	MOVD pvTile_pages+0(R0), R9
+	MOVD pvTile_positions+0(R0), R10
 page2:
 	MOVW 0(R9), R11
 	ADD $4, R9, R9
@@ -5674,12 +5674,12 @@ position4:
 	BGT position4
 	SUBS $16, R10
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e04040b // dup v11.4s, v0.s[0]
 	WORD $0x6e2bdfff // fmul v31.4s, v31.4s, v11.4s
@@ -5769,7 +5769,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyF16x6NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -5866,7 +5866,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -6039,7 +6039,7 @@ step3:
 	ADD $16, R9, R9
 	ADD $16, R5, R5
 	ADD $128, R2, R2
-	MOVD tile_drift+0(R0), R11
+	MOVD tile_prefetchStep+0(R0), R11
 	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3
@@ -6082,7 +6082,7 @@ step3:
 	BLT panel1
 	RET
 
-TEXT ·mixF16x6NEON(SB), NOSPLIT, $0-8
+TEXT ·pvMatmulF16x6NEON(SB), NOSPLIT, $0-8
 	MOVD t+0(FP), R0
 	MOVD $0, R1
 panel1:
@@ -6110,20 +6110,20 @@ panel1:
 	WORD $0x6f00e40a // movi v10.2d, #0
 	WORD $0x6f00e409 // movi v9.2d, #0
 	WORD $0x6f00e408 // movi v8.2d, #0
-	MOVD mixTile_x+0(R0), R2
-	MOVD mixTile_xStride+0(R0), R3
+	MOVD pvTile_x+0(R0), R2
+	MOVD pvTile_xStride+0(R0), R3
 	ADD R3<<0, R2, R4
 	ADD R3<<0, R4, R5
 	ADD R3<<0, R5, R6
 	ADD R3<<0, R6, R7
 	ADD R3<<0, R7, R3
-	MOVD mixTile_values+0(R0), R8
+	MOVD pvTile_values+0(R0), R8
 	MOVD $64, R9
 	MUL R1, R9
 	ADD R9<<0, R8, R8
-	MOVD mixTile_pageBytes+0(R0), R9
-	MOVD mixTile_pages+0(R0), R10
-	MOVD mixTile_positions+0(R0), R11
+	MOVD pvTile_pageBytes+0(R0), R9
+	MOVD pvTile_pages+0(R0), R10
+	MOVD pvTile_positions+0(R0), R11
 page2:
 	MOVW 0(R10), R12
 	ADD $4, R10, R10
@@ -6186,12 +6186,12 @@ position4:
 	BGT position4
 	SUBS $16, R11
 	BGT page2
-	MOVD mixTile_scales+0(R0), R2
-	MOVD mixTile_dst+0(R0), R3
+	MOVD pvTile_scales+0(R0), R2
+	MOVD pvTile_dst+0(R0), R3
 	MOVD $8, R4
 	MUL R1, R4
 	ADD R4<<0, R3, R3
-	MOVD mixTile_dstStride+0(R0), R4
+	MOVD pvTile_dstStride+0(R0), R4
 	FMOVS 0(R2), F0
 	WORD $0x4e040407 // dup v7.4s, v0.s[0]
 	WORD $0x6e27dfff // fmul v31.4s, v31.4s, v7.4s
@@ -6298,7 +6298,7 @@ position4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyInt8x1NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x1NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
@@ -6359,11 +6359,11 @@ skip1:
 	FMOVQ F20, 160(R1)
 	FMOVQ F19, 176(R1)
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	MOVD tile_steps+0(R0), R8
@@ -6742,7 +6742,7 @@ pairs3:
 	FMOVQ 176(R10), F28
 	WORD $0x4e3ecfbc // fmla v28.4s, v29.4s, v30.4s
 	FMOVQ F28, 176(R10)
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R2, R2
 	ADD R9<<0, R4, R4
 	ADD R9<<0, R6, R6
@@ -6750,7 +6750,7 @@ pairs3:
 	BGT step2
 	RET
 
-TEXT ·multiplyInt8x2NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x2NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD tile_bias+0(R0), R1
@@ -6861,11 +6861,11 @@ skip1:
 	FMOVQ F8, 160(R1)
 	FMOVQ F7, 176(R1)
 	MOVD tile_panels+0(R0), R1
-	MOVD tile_ahead+0(R0), R2
+	MOVD tile_prefetch+0(R0), R2
 	MOVD tile_panels+8(R0), R3
-	MOVD tile_ahead+8(R0), R4
+	MOVD tile_prefetch+8(R0), R4
 	MOVD tile_panels+16(R0), R5
-	MOVD tile_ahead+16(R0), R6
+	MOVD tile_prefetch+16(R0), R6
 	MOVD tile_x+0(R0), R7
 	MOVD tile_xStride+0(R0), R8
 	ADD R8<<0, R7, R8
@@ -7421,7 +7421,7 @@ pairs3:
 	FMOVQ 176(R11), F29
 	WORD $0x4e34cfdd // fmla v29.4s, v30.4s, v20.4s
 	FMOVQ F29, 176(R11)
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R2, R2
 	ADD R10<<0, R4, R4
 	ADD R10<<0, R6, R6
@@ -7429,7 +7429,7 @@ pairs3:
 	BGT step2
 	RET
 
-TEXT ·multiplyInt8x3NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x3NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD $0, R1
@@ -7507,7 +7507,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -7779,7 +7779,7 @@ pairs4:
 	FMOVQ 48(R9), F29
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R9)
-	MOVD tile_drift+0(R0), R8
+	MOVD tile_prefetchStep+0(R0), R8
 	ADD R8<<0, R3, R3
 	SUBS $1, R7
 	BGT step3
@@ -7788,7 +7788,7 @@ pairs4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyInt8x4NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x4NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD $0, R1
@@ -7884,7 +7884,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -8221,7 +8221,7 @@ pairs4:
 	FMOVQ 48(R10), F29
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R10)
-	MOVD tile_drift+0(R0), R9
+	MOVD tile_prefetchStep+0(R0), R9
 	ADD R9<<0, R3, R3
 	SUBS $1, R8
 	BGT step3
@@ -8230,7 +8230,7 @@ pairs4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyInt8x5NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x5NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD $0, R1
@@ -8344,7 +8344,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -8746,7 +8746,7 @@ pairs4:
 	FMOVQ 48(R11), F29
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R11)
-	MOVD tile_drift+0(R0), R10
+	MOVD tile_prefetchStep+0(R0), R10
 	ADD R10<<0, R3, R3
 	SUBS $1, R9
 	BGT step3
@@ -8755,7 +8755,7 @@ pairs4:
 	BLT panel1
 	RET
 
-TEXT ·multiplyInt8x6NEON(SB), NOSPLIT, $0-8
+TEXT ·matmulInt8x6NEON(SB), NOSPLIT, $0-8
 	VMOVQ $0x0705030106040200, $0x0000000000000000, V31
 	MOVD t+0(FP), R0
 	MOVD $0, R1
@@ -8887,7 +8887,7 @@ skip2:
 	ADD R1<<0, R0, R2
 	MOVD tile_panels+0(R2), R2
 	ADD R1<<0, R0, R3
-	MOVD tile_ahead+0(R3), R3
+	MOVD tile_prefetch+0(R3), R3
 	MOVD tile_x+0(R0), R4
 	MOVD tile_xStride+0(R0), R5
 	ADD R5<<0, R4, R6
@@ -9354,7 +9354,7 @@ pairs4:
 	FMOVQ 48(R12), F29
 	WORD $0x4e3ccfdd // fmla v29.4s, v30.4s, v28.4s
 	FMOVQ F29, 48(R12)
-	MOVD tile_drift+0(R0), R11
+	MOVD tile_prefetchStep+0(R0), R11
 	ADD R11<<0, R3, R3
 	SUBS $1, R10
 	BGT step3

@@ -2,30 +2,30 @@ package simd
 
 import "math"
 
-// Norm sets dst to the layer norm of x. The variance is taken about the mean in
+// LayerNorm sets dst to the layer norm of x. The variance is taken about the mean in
 // a second pass, so that an outlier cannot cancel it.
-func (k *Kernels) Norm(dst, x, gain, bias []float32, epsilon float32) {
-	n, size := body(len(x)), float32(len(x))
+func (k *Kernels) LayerNorm(dst, x, gain, bias []float32, epsilon float32) {
+	n, size := wholeVectors(len(x)), float32(len(x))
 	mean := (k.sum(x[:n]) + sumGo(x[n:])) / size
-	variance := (k.deviation(x[:n], mean) + deviationGo(x[n:], mean)) / size
+	variance := (k.sumSquares(x[:n], mean) + sumSquaresGo(x[n:], mean)) / size
 	scale := float32(1 / math.Sqrt(float64(variance+epsilon)))
 	k.normalise(dst[:n], x[:n], gain[:n], bias[:n], mean, scale)
 	normaliseGo(dst[n:], x[n:], gain[n:], bias[n:], mean, scale)
 }
 
-// ToInt16 quantises a row of activations for a product with [Int8] weights, and
+// ToInt16 quantises a row of activations for a matmul with [Int8] weights, and
 // returns its scale, which is not finite if a value is not.
 //
 // GPT-2 has activations hundreds of times the size of their neighbours. Sixteen
 // bits hold both under one scale, where eight would not.
 func (k *Kernels) ToInt16(dst []int16, x []float32) (scale float32) {
-	const smallestPeak = 1e-30 // keeps the reciprocal finite
-	n := body(len(x))
-	peak := max(k.peak(x[:n]), peakGo(x[n:]), smallestPeak)
-	inverse := math.MaxInt16 / peak
+	const smallestAbsMax = 1e-30 // keeps the reciprocal finite
+	n := wholeVectors(len(x))
+	absMax := max(k.absMax(x[:n]), absMaxGo(x[n:]), smallestAbsMax)
+	inverse := math.MaxInt16 / absMax
 	k.toInt16(dst[:n], x[:n], inverse)
 	toInt16Go(dst[n:], x[n:], inverse)
-	return peak / math.MaxInt16
+	return absMax / math.MaxInt16
 }
 
 func sumGo(x []float32) float32 {
@@ -36,7 +36,8 @@ func sumGo(x []float32) float32 {
 	return float32(sum)
 }
 
-func deviationGo(x []float32, mean float32) float32 {
+// sumSquaresGo sums the squares of the deviations from the mean.
+func sumSquaresGo(x []float32, mean float32) float32 {
 	var sum float64
 	for _, v := range x {
 		sum += float64((v - mean) * (v - mean))
@@ -50,13 +51,13 @@ func normaliseGo(dst, x, gain, bias []float32, mean, scale float32) {
 	}
 }
 
-// peakGo returns the largest magnitude. As bits, NaN is above all others.
-func peakGo(x []float32) float32 {
-	var peak uint32
+// absMaxGo returns the largest magnitude. As bits, NaN is above all others.
+func absMaxGo(x []float32) float32 {
+	var absMax uint32
 	for _, v := range x {
-		peak = max(peak, math.Float32bits(v)&^signBit)
+		absMax = max(absMax, math.Float32bits(v)&^signBit)
 	}
-	return math.Float32frombits(peak)
+	return math.Float32frombits(absMax)
 }
 
 func toInt16Go(dst []int16, x []float32, scale float32) {

@@ -18,16 +18,17 @@ const (
 	formats
 )
 
-// A panel holds the weights of [Lanes] outputs, in the order in which a product
-// reads them, whatever the instruction set.
+// Weights are packed as in BLIS. A panel holds the weights of [Lanes] outputs, in
+// the order in which a matmul reads them, whatever the instruction set. A strip
+// is the panels that one [Matmul] reads side by side.
 //
 //	F32, F16  [depth][Lanes]value
 //	Int8      [depth/64]int8Block
 const (
-	// Panels is the number of panels in one product. Three make a strip that
+	// Panels is the number of panels in one matmul. Three make a strip that
 	// divides GPT-2's matrices evenly among 2, 4, 8 or 16 threads.
 	Panels = 3
-	// Strip is the number of outputs of one product.
+	// Strip is the number of outputs of one matmul.
 	Strip = Panels * Lanes
 )
 
@@ -38,7 +39,7 @@ type int8Block struct {
 	pairs  [quant.Block / 2][Lanes][2]int8
 }
 
-// floatStep is the number of inputs in one turn of a float product's loop.
+// floatStep is the number of inputs in one iteration of a float matmul's loop.
 const floatStep = 4
 
 // step returns the inputs and the bytes of the smallest piece of a panel.
@@ -81,7 +82,7 @@ func (k *Kernels) Pack(f Format, panel []byte, rows []float32, inputs int) {
 		bytes  [quant.Block]int8
 		scale  [1]float32
 	)
-	// A block at a time, so that the scattered writes stay in the first cache.
+	// A block at a time, so that the scattered writes stay in the L1 cache.
 	for from := 0; from < inputs; from += quant.Block {
 		for lane := range len(rows) / inputs {
 			src := rows[lane*inputs:][from:min(from+quant.Block, inputs)]

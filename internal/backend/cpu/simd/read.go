@@ -5,7 +5,7 @@ import "math"
 // Read loads every value of three slices of one length, side by side, as fast
 // as memory gives them. It returns their bits combined by exclusive or.
 func (k *Kernels) Read(a, b, c []float32) uint32 {
-	n := body(len(a))
+	n := wholeVectors(len(a))
 	return math.Float32bits(k.read(a[:n], b[:n], c[:n])) ^ math.Float32bits(readGo(a[n:], b[n:], c[n:]))
 }
 

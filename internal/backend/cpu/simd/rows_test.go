@@ -31,8 +31,8 @@ func TestRowKernelsMatchTheirTwins(t *testing.T) {
 		tolerance float64
 		call      rowCall
 	}{
-		{"Norm", 10 * rounded, func(k *Kernels, x, dst []float32, _ []int16, _ []uint16) []float32 {
-			k.Norm(dst, x, x, x, 1e-5)
+		{"LayerNorm", 10 * rounded, func(k *Kernels, x, dst []float32, _ []int16, _ []uint16) []float32 {
+			k.LayerNorm(dst, x, x, x, 1e-5)
 			return slices.Clone(dst)
 		}},
 		{"ToInt16", exact, func(k *Kernels, x, _ []float32, ints []int16, _ []uint16) []float32 {
@@ -47,14 +47,14 @@ func TestRowKernelsMatchTheirTwins(t *testing.T) {
 			sum := k.Exp(dst, x, k.Max(x), 0.7)
 			return append(slices.Clone(dst), sum, k.Max(x))
 		}},
-		{"Mass and Moment", rounded, func(k *Kernels, x, _ []float32, _ []int16, _ []uint16) []float32 {
-			return floatsOf(k.Mass(x, 0.5, k.Max(x), 0.3), k.Moment(x, k.Max(x)))
+		{"SumExp and SumXExp", rounded, func(k *Kernels, x, _ []float32, _ []int16, _ []uint16) []float32 {
+			return floatsOf(k.SumExp(x, 0.5, k.Max(x), 0.3), k.SumXExp(x, k.Max(x)))
 		}},
 		{"Count and Find", exact, func(k *Kernels, x, _ []float32, _ []int16, _ []uint16) []float32 {
 			return floatsOf(k.Count(x, x[0]), k.Count(x, 100), k.Find(x, k.Max(x)), k.Find(x, 3), k.Find(x, 100))
 		}},
 		{"FindContender", exact, func(k *Kernels, x, _ []float32, _ []int16, _ []uint16) []float32 {
-			d := Draw{Key: uint64(len(x)) << 29, Floor: -1, Shift: 2, Scale: 0.5, Bar: 3}
+			d := Draw{Key: uint64(len(x)) << 29, Floor: -1, Shift: 2, Scale: 0.5, Threshold: 3}
 			return floatsOf(k.FindContender(x, 0, d), k.FindContender(x, len(x)/3, d), k.FindContender(x, len(x), d))
 		}},
 		{"Read", exact, func(k *Kernels, x, dst []float32, _ []int16, _ []uint16) []float32 {
@@ -137,11 +137,11 @@ func TestExpIsAccurateDownToItsFloor(t *testing.T) {
 	})
 }
 
-func TestMassKeepsTheSmallTermsOfAVocabulary(t *testing.T) {
+func TestSumExpKeepsTheSmallTermsOfAVocabulary(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, _ *rand.Rand) {
 		x := slices.Repeat([]float32{-17}, 50257) // each is less than half a unit in the last place of 1
 		x[0] = 0
-		if got, want := k.Mass(x, minusInf, 0, 1), 1+50256*math.Exp(-17); !near(got, want, 1e-6) {
+		if got, want := k.SumExp(x, minusInf, 0, 1), 1+50256*math.Exp(-17); !near(got, want, 1e-6) {
 			t.Errorf("got %v, want %v", got, want)
 		}
 	})
@@ -153,8 +153,8 @@ func TestValuesThatAreNotFiniteShow(t *testing.T) {
 			for i := range 2*Lanes + 1 {
 				x := randomise(make([]float32, 2*Lanes+1), random, 1)
 				x[i] = bad
-				if mass := k.Mass(x, -math.MaxFloat32, k.Max(x), 1); !math.IsNaN(mass) {
-					t.Fatalf("with %v at %d the mass is %v", bad, i, mass)
+				if sumExp := k.SumExp(x, -math.MaxFloat32, k.Max(x), 1); !math.IsNaN(sumExp) {
+					t.Fatalf("with %v at %d the sumExp is %v", bad, i, sumExp)
 				}
 				if scale := k.ToInt16(make([]int16, len(x)), x); scale <= math.MaxFloat32 {
 					t.Fatalf("with %v at %d the scale is %v", bad, i, scale)
@@ -164,7 +164,7 @@ func TestValuesThatAreNotFiniteShow(t *testing.T) {
 	})
 }
 
-func TestNormOfARowWithAnOutlier(t *testing.T) {
+func TestLayerNormOfARowWithAnOutlier(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		x := randomise(make([]float32, 768), random, 0.1)
 		x[138] = 2000
@@ -176,7 +176,7 @@ func TestNormOfARowWithAnOutlier(t *testing.T) {
 			variance += math.Pow(float64(v)-mean, 2) / 768
 		}
 		got := make([]float32, len(x))
-		k.Norm(got, x, slices.Repeat([]float32{3}, 768), slices.Repeat([]float32{-1}, 768), 1e-5)
+		k.LayerNorm(got, x, slices.Repeat([]float32{3}, 768), slices.Repeat([]float32{-1}, 768), 1e-5)
 		for i, v := range x {
 			if want := 3*(float64(v)-mean)/math.Sqrt(variance+1e-5) - 1; !near(got[i], want, 1e-6) {
 				t.Fatalf("value %d is %v, want %v", i, got[i], want)

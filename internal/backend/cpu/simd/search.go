@@ -4,13 +4,13 @@ import "math"
 
 // Count returns how many of x are not below floor. x has at most 2²⁴ values.
 func (k *Kernels) Count(x []float32, floor float32) int {
-	n := body(len(x))
+	n := wholeVectors(len(x))
 	return int(k.count(x[:n], floor) + countGo(x[n:], floor))
 }
 
 // Find returns the index of the first x that is at least floor, or len(x).
 func (k *Kernels) Find(x []float32, floor float32) int {
-	i := k.skipBelow(x[:body(len(x))], floor) // to the start of its vector
+	i := k.skipBelow(x[:wholeVectors(len(x))], floor) // to the start of its vector
 	return i + skipBelowGo(x[i:], floor)
 }
 
@@ -20,17 +20,17 @@ type Draw struct {
 	Key          uint64
 	Floor        float32 // tokens with a lower logit take no part
 	Shift, Scale float32
-	Bar          float32 // the score to beat
+	Threshold    float32 // the score to beat
 }
 
 // FindContender returns the first token, from the given one on, whose score may
-// reach d.Bar, or len(logits). It passes over nearly all others without taking
-// a logarithm, which leaves the exact scores of a few dozen to the caller.
+// reach d.Threshold, or len(logits). It rules out nearly all tokens by a cheap upper
+// bound, which leaves the caller the exact scores of a few dozen to compute.
 func (k *Kernels) FindContender(logits []float32, from int, d Draw) int {
 	low, high := uint32(d.Key), uint32(d.Key>>32)
 	x := logits[from:]
-	from += k.skipLosers(x[:body(len(x))], d.Floor, d.Shift, d.Scale, d.Bar, uint32(from), low, high)
-	return from + skipLosersGo(logits[from:], d.Floor, d.Shift, d.Scale, d.Bar, uint32(from), low, high)
+	from += k.skipToContender(x[:wholeVectors(len(x))], d.Floor, d.Shift, d.Scale, d.Threshold, uint32(from), low, high)
+	return from + skipToContenderGo(logits[from:], d.Floor, d.Shift, d.Scale, d.Threshold, uint32(from), low, high)
 }
 
 func countGo(x []float32, floor float32) float32 {
@@ -52,10 +52,10 @@ func skipBelowGo(x []float32, floor float32) int {
 	return len(x)
 }
 
-// skipLosersGo bounds each token's noise from above. −log(u) ≥ 1 − u, so the
+// skipToContenderGo bounds each token's noise from above. −log(u) ≥ 1 − u, so the
 // noise is at most −log(1 − u); and the bits of a float, read as an integer,
 // never exceed a straight-line function of its logarithm.
-func skipLosersGo(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int {
+func skipToContenderGo(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int {
 	const (
 		slope  = -math.Ln2 / (1 << 23)
 		offset = (127+24)*math.Ln2 + 1e-3 // the excess covers rounding
@@ -64,7 +64,7 @@ func skipLosersGo(x []float32, floor, shift, scale, bar float32, first, keyLow, 
 		bits := mix32(mix32((first+uint32(i))^keyLow) + keyHigh)
 		rest := float32(^bits>>8 | 1) // (1 − u) × 2²⁴
 		noise := float32(math.Float32bits(rest))*slope + offset
-		if v >= floor && (v-shift)*scale+noise >= bar {
+		if v >= floor && (v-shift)*scale+noise >= threshold {
 			return i
 		}
 	}

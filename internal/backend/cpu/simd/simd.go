@@ -1,10 +1,12 @@
-// Package simd holds the CPU's kernels: assembly for each instruction set, and
-// a twin in plain Go for each that says what it computes.
+// Package simd holds the CPU's kernels: matmul (GEMM and GEMV), layer norm,
+// softmax, activations, and the sampler's searches. Each has assembly for every
+// instruction set, and a portable twin in plain Go, whose name ends in Go, that
+// defines what it computes.
 //
 // The assembly is generated. Each kernel is written once, in the module under
 // gen, and translated to AVX2, AVX-512 and NEON. The methods of [Kernels] check
 // every bound before they enter it. Assembly cannot be pre-empted, so callers
-// keep each call to about a tile or a row.
+// keep each call short: one strip of a matmul, or one row.
 package simd
 
 //go:generate go run -C gen . ..
@@ -34,7 +36,8 @@ func (i ISA) String() string {
 type Kernels struct {
 	isa ISA
 	table
-	// widens says that f16 weights are better converted once than in every tile.
+	// widens says that a GEMM should convert its f16 weights to f32 once, and not
+	// again in every tile of rows.
 	widens bool
 }
 
@@ -51,7 +54,7 @@ func For(isa ISA) (*Kernels, error) {
 	}
 	for _, have := range available {
 		if have == isa {
-			return &Kernels{isa, tableOf(isa), isa != Go && conversionIsDear()}, nil
+			return &Kernels{isa, tableOf(isa), isa != Go && conversionIsSlow()}, nil
 		}
 	}
 	return nil, fmt.Errorf("this processor has no %v; it runs %v", isa, available)
@@ -63,30 +66,31 @@ func (k *Kernels) ISA() ISA { return k.isa }
 // A table holds the kernels of one instruction set. Those in assembly take
 // only lengths that are multiples of [Lanes].
 type table struct {
-	sum         func(x []float32) float32
-	deviation   func(x []float32, mean float32) float32
-	normalise   func(dst, x, gain, bias []float32, mean, scale float32)
-	highest     func(x []float32) float32
-	peak        func(x []float32) float32
-	toF16       func(dst []uint16, x []float32)
-	fromF16     func(dst []float32, x []uint16)
-	toInt16     func(dst []int16, x []float32, scale float32)
-	exp         func(dst, x []float32, shift, scale float32) float32
-	mass        func(x []float32, floor, shift, scale float32) float32
-	moment      func(x []float32, shift float32) float32
-	count       func(x []float32, floor float32) float32
-	skipBelow   func(x []float32, floor float32) int
-	skipLosers  func(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int
-	sigmoidGate func(x []float32, rows, stride int, linear, cubic float32)
-	erfGate     func(x []float32, rows, stride int)
-	relu        func(x []float32, rows, stride int)
-	read        func(a, b, c []float32) float32
-	multiply    [formats][]func(*tile)    // by the number of rows, less one
-	mix         [formats][]func(*mixTile) // likewise; not for Int8
+	sum             func(x []float32) float32
+	sumSquares      func(x []float32, mean float32) float32
+	normalise       func(dst, x, gain, bias []float32, mean, scale float32)
+	maximum         func(x []float32) float32
+	absMax          func(x []float32) float32
+	toF16           func(dst []uint16, x []float32)
+	fromF16         func(dst []float32, x []uint16)
+	toInt16         func(dst []int16, x []float32, scale float32)
+	exp             func(dst, x []float32, shift, scale float32) float32
+	sumExp          func(x []float32, floor, shift, scale float32) float32
+	sumXExp         func(x []float32, shift float32) float32
+	count           func(x []float32, floor float32) float32
+	skipBelow       func(x []float32, floor float32) int
+	skipToContender func(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int
+	swish           func(x []float32, rows, stride int, linear, cubic float32)
+	geluErf         func(x []float32, rows, stride int)
+	relu            func(x []float32, rows, stride int)
+	read            func(a, b, c []float32) float32
+	matmul          [formats][]func(*tile)   // by the number of rows, less one
+	pvMatmul        [formats][]func(*pvTile) // likewise; not for Int8
 }
 
-// Lanes is a multiple of every instruction set's vector of float32.
+// Lanes is the number of float32 lanes in the widest SIMD vector. Every
+// instruction set's vector divides it.
 const Lanes = 16
 
-// body returns how many of n values fill whole vectors. The twins do the rest.
-func body(n int) int { return n &^ (Lanes - 1) }
+// wholeVectors returns how many of n values fill whole vectors. The twins do the rest.
+func wholeVectors(n int) int { return n &^ (Lanes - 1) }

@@ -12,47 +12,47 @@ const sumChunk = 512
 
 // Max returns the highest of x, or -Inf if it is empty. A NaN may be passed over.
 func (k *Kernels) Max(x []float32) float32 {
-	n := body(len(x))
-	return max(k.highest(x[:n]), highestGo(x[n:]))
+	n := wholeVectors(len(x))
+	return max(k.maximum(x[:n]), maximumGo(x[n:]))
 }
 
-// Exp sets dst to exp((x − shift) × scale), and returns the sum. No x may be
-// above shift. dst may be x.
+// Exp sets dst to exp((x − shift) × scale), and returns the sum: a softmax but
+// for its division. No x may be above shift. dst may be x.
 func (k *Kernels) Exp(dst, x []float32, shift, scale float32) float32 {
-	n := body(len(x))
+	n := wholeVectors(len(x))
 	return k.exp(dst[:n], x[:n], shift, scale) + expGo(dst[n:], x[n:], shift, scale)
 }
 
-// Mass returns the sum of exp((x − shift) × scale) over the x that are not below
+// SumExp returns the sum of exp((x − shift) × scale) over the x that are not below
 // floor. No x may be above shift. A NaN gives NaN.
-func (k *Kernels) Mass(x []float32, floor, shift, scale float32) float64 {
-	n := body(len(x))
-	sum := float64(massGo(x[n:], floor, shift, scale))
+func (k *Kernels) SumExp(x []float32, floor, shift, scale float32) float64 {
+	n := wholeVectors(len(x))
+	sum := float64(sumExpGo(x[n:], floor, shift, scale))
 	for i := 0; i < n; i += sumChunk {
-		sum += float64(k.mass(x[i:min(i+sumChunk, n)], floor, shift, scale))
+		sum += float64(k.sumExp(x[i:min(i+sumChunk, n)], floor, shift, scale))
 	}
 	return sum
 }
 
-// Moment returns the sum of (x − shift) × exp(x − shift), from which entropy
+// SumXExp returns the sum of (x − shift) × exp(x − shift), from which entropy
 // follows. No x may be above shift.
-func (k *Kernels) Moment(x []float32, shift float32) float64 {
-	n := body(len(x))
-	sum := float64(momentGo(x[n:], shift))
+func (k *Kernels) SumXExp(x []float32, shift float32) float64 {
+	n := wholeVectors(len(x))
+	sum := float64(sumXExpGo(x[n:], shift))
 	for i := 0; i < n; i += sumChunk {
-		sum += float64(k.moment(x[i:min(i+sumChunk, n)], shift))
+		sum += float64(k.sumXExp(x[i:min(i+sumChunk, n)], shift))
 	}
 	return sum
 }
 
-func highestGo(x []float32) float32 {
-	highest := float32(math.Inf(-1))
+func maximumGo(x []float32) float32 {
+	largest := float32(math.Inf(-1))
 	for _, v := range x {
-		if v > highest {
-			highest = v
+		if v > largest {
+			largest = v
 		}
 	}
-	return highest
+	return largest
 }
 
 func flooredExp(v float32) float32 {
@@ -69,7 +69,7 @@ func expGo(dst, x []float32, shift, scale float32) float32 {
 	return sumGo(dst[:len(x)])
 }
 
-func massGo(x []float32, floor, shift, scale float32) float32 {
+func sumExpGo(x []float32, floor, shift, scale float32) float32 {
 	var sum float64
 	for _, v := range x {
 		if !(v < floor) {
@@ -79,7 +79,7 @@ func massGo(x []float32, floor, shift, scale float32) float32 {
 	return float32(sum)
 }
 
-func momentGo(x []float32, shift float32) float32 {
+func sumXExpGo(x []float32, shift float32) float32 {
 	var sum float64
 	for _, v := range x {
 		sum += float64(max(v-shift, expFloor) * flooredExp(v-shift))

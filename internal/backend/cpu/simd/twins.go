@@ -1,13 +1,13 @@
 package simd
 
-// tableGo returns the twins.
+// tableGo returns the twins: the kernels in plain Go.
 func tableGo() table {
 	t := table{
-		sum: sumGo, deviation: deviationGo, normalise: normaliseGo,
-		highest: highestGo, peak: peakGo, toF16: toF16Go, fromF16: fromF16Go, toInt16: toInt16Go,
-		exp: expGo, mass: massGo, moment: momentGo,
-		count: countGo, skipBelow: skipBelowGo, skipLosers: skipLosersGo,
-		sigmoidGate: sigmoidGateGo, erfGate: erfGateGo, relu: reluGo,
+		sum: sumGo, sumSquares: sumSquaresGo, normalise: normaliseGo,
+		maximum: maximumGo, absMax: absMaxGo, toF16: toF16Go, fromF16: fromF16Go, toInt16: toInt16Go,
+		exp: expGo, sumExp: sumExpGo, sumXExp: sumXExpGo,
+		count: countGo, skipBelow: skipBelowGo, skipToContender: skipToContenderGo,
+		swish: swishGo, geluErf: geluErfGo, relu: reluGo,
 		read: readGo,
 	}
 	halves := new(halfTable)
@@ -16,10 +16,10 @@ func tableGo() table {
 	}
 	for rows := 1; rows <= goTileRows; rows++ {
 		for _, f := range []Format{F32, F16} {
-			t.multiply[f] = append(t.multiply[f], func(t *tile) { multiplyFloatGo(t, halves, f, rows) })
-			t.mix[f] = append(t.mix[f], func(t *mixTile) { mixGo(t, halves, f, rows) })
+			t.matmul[f] = append(t.matmul[f], func(t *tile) { matmulFloatGo(t, halves, f, rows) })
+			t.pvMatmul[f] = append(t.pvMatmul[f], func(t *pvTile) { pvMatmulGo(t, halves, f, rows) })
 		}
-		t.multiply[Int8] = append(t.multiply[Int8], func(t *tile) { multiplyInt8Go(t, rows) })
+		t.matmul[Int8] = append(t.matmul[Int8], func(t *tile) { matmulInt8Go(t, rows) })
 	}
 	return t
 }

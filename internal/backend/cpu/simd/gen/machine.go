@@ -48,8 +48,8 @@ const (
 	bfloats          // the top half of a float32; only loaded
 	int16s           // rounded from float32; only stored
 	bytePairs        // two int8 for each lane, for dotPairs; only loaded
-	everyLane        // one 32-bit value; only loaded
-	factor           // one 32-bit value, for mulAddFactor or dotPairs; only loaded
+	broadcast        // one 32-bit value in every lane; only loaded
+	factor           // one 32-bit scalar operand, for mulAddFactor or dotPairs; only loaded
 )
 
 // A condition compares a word with a number, as signed integers.
@@ -88,7 +88,7 @@ type machine interface {
 	jumpIf(w word, c condition, n int, label string)
 	// countDown subtracts n from w and jumps if the result is above 0.
 	countDown(w word, n int, label string)
-	// prefetch brings a line to the first cache if it is wanted soon, or else to the second.
+	// prefetch brings a line to the L1 cache if it is wanted soon, or else to L2.
 	prefetch(m mem, soon bool)
 
 	newVec() vec
@@ -172,10 +172,10 @@ func (a asm) newLabel(name string) string {
 
 // loop runs body, and again while count, less step each time, is above 0.
 func (a asm) loop(name string, count word, step int, body func()) {
-	top := a.newLabel(name)
-	a.label(top)
+	start := a.newLabel(name)
+	a.label(start)
 	body()
-	a.countDown(count, step, top)
+	a.countDown(count, step, start)
 }
 
 // unless runs body if the condition does not hold.

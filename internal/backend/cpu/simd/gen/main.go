@@ -80,7 +80,7 @@ func generate() (map[string][]byte, error) {
 func (t target) emit(stubs *bytes.Buffer) {
 	table := "var t table\n"
 	if t.base != "" {
-		table = "t := table" + t.base + "()\nt.multiply[Int8] = nil\n"
+		table = "t := table" + t.base + "()\nt.matmul[Int8] = nil\n"
 	}
 	define := func(name, signature string, body func(asm)) string {
 		name += t.name
@@ -96,11 +96,11 @@ func (t target) emit(stubs *bytes.Buffer) {
 	}
 	for _, f := range []weightFormat{f32, f16, int8s} {
 		for rows := 1; rows <= t.tileRows() && (t.base == "" || f == int8s); rows++ {
-			name := define(fmt.Sprintf("multiply%sx%d", f, rows), "(t *tile)", func(a asm) { multiply(a, f, rows) })
-			table += fmt.Sprintf("t.multiply[%s] = append(t.multiply[%[1]s], %s)\n", f, name)
+			name := define(fmt.Sprintf("matmul%sx%d", f, rows), "(t *tile)", func(a asm) { matmul(a, f, rows) })
+			table += fmt.Sprintf("t.matmul[%s] = append(t.matmul[%[1]s], %s)\n", f, name)
 			if f != int8s {
-				name = define(fmt.Sprintf("mix%sx%d", f, rows), "(t *mixTile)", func(a asm) { mix(a, f, rows) })
-				table += fmt.Sprintf("t.mix[%s] = append(t.mix[%[1]s], %s)\n", f, name)
+				name = define(fmt.Sprintf("pvMatmul%sx%d", f, rows), "(t *pvTile)", func(a asm) { pvMatmul(a, f, rows) })
+				table += fmt.Sprintf("t.pvMatmul[%s] = append(t.pvMatmul[%[1]s], %s)\n", f, name)
 			}
 		}
 	}

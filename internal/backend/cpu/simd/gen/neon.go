@@ -172,7 +172,7 @@ func (n *neon) load(how layout, m mem) vec {
 	switch how {
 	case floats:
 		instruction = "FMOVQ "
-	case everyLane, factor:
+	case broadcast, factor:
 		instruction, n.banks[v] = "FMOVS ", lowVector
 	}
 	place, base := n.place(m)
@@ -182,7 +182,7 @@ func (n *neon) load(how layout, m mem) vec {
 		return n.into(0x0e217800, "fcvtl v%d.4s, v%d.4h", v)
 	case bfloats:
 		return n.into(0x2e613800, "shll v%d.4s, v%d.4h, #16", v)
-	case everyLane:
+	case broadcast:
 		return n.spread(v)
 	case bytePairs: // each pair's first in the low half, and its second in the high
 		if n.pairOrder == 0 {

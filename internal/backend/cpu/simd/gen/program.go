@@ -70,9 +70,9 @@ func (p *program) lifetimes(lines []line) (first, last []int) {
 			last[r] = i
 		}
 		// What was set before a loop and is used in it lives to its end.
-		if top, isLoop := labels[l.jumpTo]; isLoop {
+		if start, isLoop := labels[l.jumpTo]; isLoop {
 			for r := range first {
-				if first[r] >= 0 && first[r] < top && last[r] > top {
+				if first[r] >= 0 && first[r] < start && last[r] > start {
 					last[r] = i
 				}
 			}

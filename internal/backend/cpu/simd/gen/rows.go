@@ -6,7 +6,7 @@ import "math"
 const (
 	panelLanes    = 16
 	stripPanels   = 3
-	mixPanels     = 2
+	pvPanels      = 2
 	pagePositions = 16
 	floatStep     = 4
 	int8Block     = 64
@@ -24,21 +24,21 @@ type rowKernel struct {
 func rowKernels() []rowKernel {
 	return []rowKernel{
 		{"sum", "(x []float32) float32", sum},
-		{"deviation", "(x []float32, mean float32) float32", deviation},
+		{"sumSquares", "(x []float32, mean float32) float32", sumSquares},
 		{"normalise", "(dst, x, gain, bias []float32, mean, scale float32)", normalise},
-		{"highest", "(x []float32) float32", highest},
-		{"peak", "(x []float32) float32", peak},
+		{"maximum", "(x []float32) float32", maximum},
+		{"absMax", "(x []float32) float32", absMax},
 		{"toF16", "(dst []uint16, x []float32)", toF16},
 		{"fromF16", "(dst []float32, x []uint16)", fromF16},
 		{"toInt16", "(dst []int16, x []float32, scale float32)", toInt16},
 		{"exp", "(dst, x []float32, shift, scale float32) float32", exp},
-		{"mass", "(x []float32, floor, shift, scale float32) float32", mass},
-		{"moment", "(x []float32, shift float32) float32", moment},
+		{"sumExp", "(x []float32, floor, shift, scale float32) float32", sumExp},
+		{"sumXExp", "(x []float32, shift float32) float32", sumXExp},
 		{"count", "(x []float32, floor float32) float32", count},
 		{"skipBelow", "(x []float32, floor float32) int", skipBelow},
-		{"skipLosers", "(x []float32, floor, shift, scale, bar float32, first, keyLow, keyHigh uint32) int", skipLosers},
-		{"sigmoidGate", "(x []float32, rows, stride int, linear, cubic float32)", sigmoidGate},
-		{"erfGate", "(x []float32, rows, stride int)", erfGate},
+		{"skipToContender", "(x []float32, floor, shift, scale, threshold float32, first, keyLow, keyHigh uint32) int", skipToContender},
+		{"swish", "(x []float32, rows, stride int, linear, cubic float32)", swish},
+		{"geluErf", "(x []float32, rows, stride int)", geluErf},
 		{"relu", "(x []float32, rows, stride int)", relu},
 		{"read", "(x, y, z []float32) float32", read},
 	}
@@ -56,7 +56,7 @@ func (a asm) cursor(slice string, size int) cursor { return cursor{a.arg(slice +
 func (a asm) vector(c cursor, i int) mem { return at(c.pointer, i*a.lanes()*c.size) }
 
 // each calls body with every vector of the argument x, and with its number
-// within the turn of the loop. The other cursors move along with x.
+// within the iteration of the loop. The other cursors move along with x.
 func (a asm) each(body func(i int, v vec), others ...cursor) {
 	x, left := a.cursor("x", 4), a.arg("x_len")
 	a.unless(left, equal, 0, func() {
@@ -92,11 +92,11 @@ func itself(_ int, v vec) vec { return v }
 
 func sum(a asm) { a.reduce(opAdd, a.zero(), itself) }
 
-func highest(a asm) { a.reduce(opMax, a.float(math.Inf(-1)), itself) }
+func maximum(a asm) { a.reduce(opMax, a.float(math.Inf(-1)), itself) }
 
-func peak(a asm) { a.reduce(opMaxUint, a.zero(), func(_ int, v vec) vec { return a.abs(v) }) }
+func absMax(a asm) { a.reduce(opMaxUint, a.zero(), func(_ int, v vec) vec { return a.abs(v) }) }
 
-func deviation(a asm) {
+func sumSquares(a asm) {
 	mean := a.argLanes("mean")
 	a.reduce(opAdd, a.zero(), func(_ int, v vec) vec {
 		d := a.sub(v, mean)
@@ -170,14 +170,14 @@ func exp(a asm) {
 	}, dst)
 }
 
-func mass(a asm) {
+func sumExp(a asm) {
 	floor, shift, scale := a.argLanes("floor"), a.argLanes("shift"), a.argLanes("scale")
 	a.reduce(opAdd, a.zero(), func(_ int, v vec) vec {
 		return a.zeroIfLess(a.flooredExp(a.mul(a.sub(v, shift), scale)), v, floor)
 	})
 }
 
-func moment(a asm) {
+func sumXExp(a asm) {
 	shift := a.argLanes("shift")
 	a.reduce(opAdd, a.zero(), func(_ int, v vec) vec {
 		d := a.sub(v, shift)
@@ -208,8 +208,8 @@ func skipBelow(a asm) {
 	a.skip(func(v vec) (vec, vec) { return v, floor })
 }
 
-func skipLosers(a asm) {
-	floor, shift, scale, bar := a.argLanes("floor"), a.argLanes("shift"), a.argLanes("scale"), a.argLanes("bar")
+func skipToContender(a asm) {
+	floor, shift, scale, threshold := a.argLanes("floor"), a.argLanes("shift"), a.argLanes("scale"), a.argLanes("threshold")
 	keyLow, keyHigh := a.argLanes("keyLow"), a.argLanes("keyHigh")
 	tokens, zero := a.op(opAddInt, a.argLanes("first"), a.laneNumbers()), a.zero()
 	mix32 := func(x vec) vec {
@@ -223,7 +223,7 @@ func skipLosers(a asm) {
 		rest := a.toFloat(a.op(opOr, a.shift(a.op(opXor, bits, a.bits(math.MaxUint32)), -8), a.bits(1)))
 		score := a.fma(a.toFloat(rest), a.float(-math.Ln2/(1<<23)), a.float((127+24)*math.Ln2+1e-3))
 		a.mulAdd(score, a.sub(v, shift), scale)
-		return a.op(opMin, a.sub(score, bar), a.sub(v, floor)), zero
+		return a.op(opMin, a.sub(score, threshold), a.sub(v, floor)), zero
 	})
 }
 
@@ -241,7 +241,7 @@ func (a asm) activate(f func(v vec) vec) {
 	a.ret()
 }
 
-func sigmoidGate(a asm) {
+func swish(a asm) {
 	linear, cubic := a.sub(a.zero(), a.argLanes("linear")), a.sub(a.zero(), a.argLanes("cubic"))
 	a.activate(func(v vec) vec {
 		u := a.mul(v, a.fma(a.mul(v, cubic), v, linear))
@@ -250,9 +250,9 @@ func sigmoidGate(a asm) {
 	})
 }
 
-// erfGate takes the normal distribution's tail from formula 7.1.26 of Abramowitz
+// geluErf takes the normal distribution's tail from formula 7.1.26 of Abramowitz
 // and Stegun, which is within 1e-7.
-func erfGate(a asm) {
+func geluErf(a asm) {
 	a.activate(func(v vec) vec {
 		size := a.abs(v)
 		t := a.op(opDiv, a.float(1), a.fma(size, a.float(0.3275911/math.Sqrt2), a.float(1)))

@@ -49,7 +49,7 @@ func (x *x86) begin(name string, f frame) {
 	x.c.Function(name)
 	x.c.Attributes(attr.NOSPLIT)
 	// avo needs only the sizes, and cannot see package simd's types.
-	x.c.SignatureExpr("func" + strings.NewReplacer("*tile", "*byte", "*mixTile", "*byte").Replace(f.signature))
+	x.c.SignatureExpr("func" + strings.NewReplacer("*tile", "*byte", "*pvTile", "*byte").Replace(f.signature))
 }
 
 func (x *x86) param(name string) operand.Mem {
@@ -224,7 +224,7 @@ func (x *x86) laneNumbers() vec {
 func (x *x86) load(how layout, m mem) vec {
 	v := x.into(map[layout]func(...operand.Op){
 		floats: x.c.VMOVUPS, halves: x.c.VCVTPH2PS, bfloats: x.c.VPMOVZXWD, bytePairs: x.c.VPMOVSXBW,
-		everyLane: x.c.VBROADCASTSS, factor: x.c.VBROADCASTSS,
+		broadcast: x.c.VBROADCASTSS, factor: x.c.VBROADCASTSS,
 	}[how], x.mem(m))
 	if how == bfloats {
 		return x.shift(v, 16)

@@ -24,7 +24,7 @@ func (t *tile) start(row, panel int) *[Lanes]float32 {
 	return dst
 }
 
-// A halfTable holds the value of every IEEE half, for want of an instruction.
+// A halfTable holds the value of every IEEE half, since Go has no conversion.
 type halfTable [1 << 16]float32
 
 // widen returns n inputs' weights of a float panel, from the given input on, as
@@ -42,8 +42,8 @@ func (h *halfTable) widen(f Format, buffer [][Lanes]float32, panel unsafe.Pointe
 	return buffer[:n]
 }
 
-// addProducts adds Σ x[i] × weights[i] to sums, with eight sums in registers.
-func addProducts(sums *[Lanes]float32, x []float32, weights [][Lanes]float32) {
+// multiplyAdd adds Σ x[i] × weights[i] to sums, with eight sums in registers.
+func multiplyAdd(sums *[Lanes]float32, x []float32, weights [][Lanes]float32) {
 	for half := 0; half < Lanes; half += 8 {
 		s := (*[8]float32)(sums[half:])
 		s0, s1, s2, s3, s4, s5, s6, s7 := s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]
@@ -56,7 +56,7 @@ func addProducts(sums *[Lanes]float32, x []float32, weights [][Lanes]float32) {
 	}
 }
 
-func multiplyFloatGo(t *tile, h *halfTable, f Format, rows int) {
+func matmulFloatGo(t *tile, h *halfTable, f Format, rows int) {
 	var (
 		buffer [64][Lanes]float32
 		sums   [goTileRows]*[Lanes]float32
@@ -69,13 +69,13 @@ func multiplyFloatGo(t *tile, h *halfTable, f Format, rows int) {
 		for from := 0; from < depth; from += len(buffer) {
 			wide := h.widen(f, buffer[:], weights, from, min(len(buffer), depth-from))
 			for row := range rows {
-				addProducts(sums[row], unsafe.Slice((*float32)(unsafe.Add(t.x, row*t.xStride)), depth)[from:], wide)
+				multiplyAdd(sums[row], unsafe.Slice((*float32)(unsafe.Add(t.x, row*t.xStride)), depth)[from:], wide)
 			}
 		}
 	}
 }
 
-func multiplyInt8Go(t *tile, rows int) {
+func matmulInt8Go(t *tile, rows int) {
 	for panel, weights := range t.panels {
 		blocks := unsafe.Slice((*int8Block)(weights), t.steps)
 		for row, rowScale := range unsafe.Slice(t.scales, rows) {

@@ -10,10 +10,10 @@ import (
 
 var formatNames = [formats]string{"f32", "f16", "int8"}
 
-// randomProduct returns a product whose every buffer ends at a guard page, and
+// randomMatmul returns a matmul whose every buffer ends at a guard page, and
 // the weights as its panels hold them. Its strides put the rows at odd alignments.
-func randomProduct(t testing.TB, k *Kernels, random *rand.Rand, f Format, rows, inputs int) (*Product, [][]float32) {
-	p := &Product{Format: f, Rows: rows, Depth: f.Depth(inputs), DstStride: Strip + 1}
+func randomMatmul(t testing.TB, k *Kernels, random *rand.Rand, f Format, rows, inputs int) (*Matmul, [][]float32) {
+	p := &Matmul{Format: f, Rows: rows, Depth: f.Depth(inputs), DstStride: Strip + 1}
 	p.XStride = p.Depth + 1
 	p.Bias = (*[Strip]float32)(randomise(guarded[float32](t, Strip), random, 1))
 	p.Dst = randomise(guarded[float32](t, (rows-1)*p.DstStride+Strip), random, 1)
@@ -34,8 +34,8 @@ func randomProduct(t testing.TB, k *Kernels, random *rand.Rand, f Format, rows, 
 	return p, weights
 }
 
-// plainProduct returns what p.Dst should become, from sums in float64.
-func plainProduct(p *Product, weights [][]float32) []float32 {
+// plainMatmul returns what p.Dst should become, from sums in float64.
+func plainMatmul(p *Matmul, weights [][]float32) []float32 {
 	want := slices.Clone(p.Dst)
 	for row := range p.Rows {
 		for output, w := range weights {
@@ -78,18 +78,18 @@ func TestPanelsGiveBackTheirWeights(t *testing.T) {
 	})
 }
 
-func TestMultiplyMatchesItsTwinAndPlainSums(t *testing.T) {
+func TestMatmulMatchesItsTwinAndPlainSums(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		twins := twins()
 		for f := range formats {
 			for rows := 1; rows <= 3*k.TileRows()+1; rows++ {
 				for i, inputs := range []int{1, 4, 5, 17, 63, 64, 65, 200} {
-					p, weights := randomProduct(t, k, random, f, rows, inputs)
+					p, weights := randomMatmul(t, k, random, f, rows, inputs)
 					p.Accumulate = (rows+i)%2 == 0
-					want, twin := plainProduct(p, weights), *p
+					want, twin := plainMatmul(p, weights), *p
 					twin.Dst = slices.Clone(p.Dst)
-					twins.Multiply(&twin)
-					if k.Multiply(p); !allNear(p.Dst, want, 3e-6) || !allNear(p.Dst, twin.Dst, 3e-6) {
+					twins.Matmul(&twin)
+					if k.Matmul(p); !allNear(p.Dst, want, 3e-6) || !allNear(p.Dst, twin.Dst, 3e-6) {
 						t.Fatalf("%s, %d rows of %d:\n got %v\ntwin %v\nwant %v", formatNames[f], rows, inputs, p.Dst, twin.Dst, want)
 					}
 				}
@@ -102,12 +102,12 @@ func TestWideningTheWeightsChangesNoResult(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		k.widens = true
 		for _, inputs := range []int{1, 7, 64, 201} {
-			p, _ := randomProduct(t, k, random, F16, widenTiles*k.TileRows()+1, inputs)
-			k.Multiply(p)
+			p, _ := randomMatmul(t, k, random, F16, widenTiles*k.TileRows()+1, inputs)
+			k.Matmul(p)
 			want := slices.Clone(p.Dst)
 			randomise(p.Dst[:Strip], random, 1)
 			p.Scratch = guarded[float32](t, p.Depth*Strip)
-			if k.Multiply(p); !slices.Equal(p.Dst, want) || slices.Max(p.Scratch) == 0 {
+			if k.Matmul(p); !slices.Equal(p.Dst, want) || slices.Max(p.Scratch) == 0 {
 				t.Fatalf("%d inputs, with scratch up to %v:\n got %v\nwant %v", inputs, slices.Max(p.Scratch), p.Dst, want)
 			}
 		}
@@ -116,24 +116,24 @@ func TestWideningTheWeightsChangesNoResult(t *testing.T) {
 
 func TestTheLargestInt8BlockDoesNotOverflow(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
-		p, _ := randomProduct(t, k, random, Int8, 1, 64)
+		p, _ := randomMatmul(t, k, random, Int8, 1, 64)
 		for _, panel := range p.Weights {
 			k.Pack(Int8, panel, slices.Repeat([]float32{-127}, Lanes*64), 64)
 		}
 		p.XScales[0], p.Bias = k.ToInt16(p.XInt16, slices.Repeat([]float32{-1}, 64)), new([Strip]float32)
-		if k.Multiply(p); !allNear(p.Dst, slices.Repeat([]float32{64 * 127}, Strip), 1e-6) {
+		if k.Matmul(p); !allNear(p.Dst, slices.Repeat([]float32{64 * 127}, Strip), 1e-6) {
 			t.Errorf("got %v, want %v", p.Dst, 64*127)
 		}
 	})
 }
 
-func TestMixSumsItsPositionsAndNoOthers(t *testing.T) {
+func TestPVMatmulSumsItsPositionsAndNoOthers(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		for _, f := range []Format{F32, F16} {
 			for positions := 1; positions <= 2*PagePositions+1; positions++ {
 				for rows := 1; rows <= k.TileRows(); rows++ {
-					m, want := randomMixture(t, k, random, f, rows, positions)
-					if k.Mix(m); !allNear(m.Dst, want, 5e-6) {
+					m, want := randomPVMatmul(t, k, random, f, rows, positions)
+					if k.PVMatmul(m); !allNear(m.Dst, want, 5e-6) {
 						t.Fatalf("%s, %d rows of %d:\n got %v\nwant %v", formatNames[f], rows, positions, m.Dst, want)
 					}
 				}
@@ -142,22 +142,22 @@ func TestMixSumsItsPositionsAndNoOthers(t *testing.T) {
 	})
 }
 
-// randomMixture also returns the result, from sums in float64. Its pages are out
+// randomPVMatmul also returns the result, from sums in float64. Its pages are out
 // of order, and hold NaN past the last position.
-func randomMixture(t *testing.T, k *Kernels, random *rand.Rand, f Format, rows, positions int) (*Mixture, []float32) {
+func randomPVMatmul(t *testing.T, k *Kernels, random *rand.Rand, f Format, rows, positions int) (*PVMatmul, []float32) {
 	panelBytes, pages := f.PanelBytes(PagePositions), (positions+PagePositions-1)/PagePositions
-	m := &Mixture{
-		Format: f, Rows: rows, Positions: positions, PageBytes: MixPanels * panelBytes,
-		XStride: positions + 1, DstStride: MixWidth + 1,
-		Values: guardedBytes(t, pages*MixPanels*panelBytes), Pages: guarded[int32](t, pages),
+	m := &PVMatmul{
+		Format: f, Rows: rows, Positions: positions, PageBytes: PVPanels * panelBytes,
+		XStride: positions + 1, DstStride: PVWidth + 1,
+		Values: guardedBytes(t, pages*PVPanels*panelBytes), Pages: guarded[int32](t, pages),
 		Scales: randomise(guarded[float32](t, rows), random, 0.5),
 	}
 	m.X = randomise(guarded[float32](t, (rows-1)*m.XStride+positions), random, 1)
-	m.Dst = guarded[float32](t, (rows-1)*m.DstStride+MixWidth)
+	m.Dst = guarded[float32](t, (rows-1)*m.DstStride+PVWidth)
 	sums := make([]float64, len(m.Dst))
 	for i, page := range random.Perm(pages) {
 		m.Pages[i] = int32(page)
-		for panel := range MixPanels {
+		for panel := range PVPanels {
 			values := slices.Repeat([]float32{nan}, Lanes*PagePositions)
 			for lane := range Lanes {
 				for j := range min(PagePositions, positions-i*PagePositions) {
@@ -176,10 +176,10 @@ func randomMixture(t *testing.T, k *Kernels, random *rand.Rand, f Format, rows, 
 
 func TestAShortBufferPanicsBeforeTheAssembly(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
-		for name, shorten := range map[string]func(*Product){
-			"Dst":     func(p *Product) { p.Dst = p.Dst[1:] },
-			"X":       func(p *Product) { p.X = p.X[1:] },
-			"Weights": func(p *Product) { p.Weights[2] = p.Weights[2][1:] },
+		for name, shorten := range map[string]func(*Matmul){
+			"Dst":     func(p *Matmul) { p.Dst = p.Dst[1:] },
+			"X":       func(p *Matmul) { p.X = p.X[1:] },
+			"Weights": func(p *Matmul) { p.Weights[2] = p.Weights[2][1:] },
 		} {
 			func() {
 				defer func() {
@@ -187,27 +187,27 @@ func TestAShortBufferPanicsBeforeTheAssembly(t *testing.T) {
 						t.Errorf("a short %s went unnoticed", name)
 					}
 				}()
-				p, _ := randomProduct(t, k, random, F16, 2, 8)
+				p, _ := randomMatmul(t, k, random, F16, 2, 8)
 				shorten(p)
-				k.Multiply(p)
+				k.Matmul(p)
 			}()
 		}
 	})
 }
 
-// BenchmarkMultiply times one core on weights that are in its cache.
-func BenchmarkMultiply(b *testing.B) {
+// BenchmarkMatmul times one core on weights that are in its cache.
+func BenchmarkMatmul(b *testing.B) {
 	const inputs = 768
 	for _, isa := range Available() {
 		k, _ := For(isa)
 		for f := range formats {
 			for _, rows := range []int{1, 16, 96} {
 				b.Run(fmt.Sprintf("%v/%s/%d", isa, formatNames[f], rows), func(b *testing.B) {
-					p, _ := randomProduct(b, k, rand.New(rand.NewPCG(1, 2)), f, rows, inputs)
+					p, _ := randomMatmul(b, k, rand.New(rand.NewPCG(1, 2)), f, rows, inputs)
 					p.Dst, p.DstStride = guarded[float32](b, rows*Strip), Strip
 					p.Scratch = guarded[float32](b, inputs*Strip)
 					for b.Loop() {
-						k.Multiply(p)
+						k.Matmul(p)
 					}
 					b.ReportMetric(2*float64(b.N)*float64(rows*inputs*Strip)/float64(b.Elapsed()), "Gop/s")
 				})

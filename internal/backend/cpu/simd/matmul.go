@@ -6,13 +6,16 @@ import (
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
-// A Product multiplies rows of activations by a strip of weights:
+// A Matmul multiplies rows of activations by a strip of weights:
 //
 //	Dst[row][:Strip] = Bias + Σ X[row][i] × Weights[i][:Strip]
 //
+// With one row it is a GEMV. With more it is a GEMM, which takes the rows in
+// register tiles of up to [Kernels.TileRows], each with its own micro-kernel.
+//
 // Each sum runs over its inputs in order, so a row's result does not depend on
-// the rows beside it. A Product that is reused causes no allocation.
-type Product struct {
+// the rows beside it. A Matmul that is reused causes no allocation.
+type Matmul struct {
 	Format  Format
 	Weights [Panels][]byte
 	Depth   int // inputs, as [Format.Depth] rounds them
@@ -29,7 +32,7 @@ type Product struct {
 	Accumulate bool // add to Dst
 
 	// Next is the distance in bytes from each panel to the one that the caller
-	// will want after it, which is fetched meanwhile. 0 means that it follows
+	// will want after it, which is prefetched meanwhile. 0 means that it follows
 	// directly.
 	Next int
 
@@ -40,18 +43,18 @@ type Product struct {
 	tile tile
 }
 
-// streamAhead is how far a product that reads its weights only once fetches
-// ahead of itself, in bytes: enough to cover the latency of memory.
-const streamAhead = 1024
+// gemvPrefetch is the prefetch distance, in bytes, of a matmul with one tile of
+// rows, which reads its weights only once. It covers the latency of memory.
+const gemvPrefetch = 1024
 
 // TileRows returns the number of rows that share one reading of the weights.
-func (k *Kernels) TileRows() int { return len(k.multiply[F32]) }
+func (k *Kernels) TileRows() int { return len(k.matmul[F32]) }
 
 // widenTiles is the fewest tiles that repay converting their weights beforehand.
 const widenTiles = 5
 
-// Multiply computes a product.
-func (k *Kernels) Multiply(p *Product) {
+// Matmul computes p.Dst.
+func (k *Kernels) Matmul(p *Matmul) {
 	t, format, panelBytes := &p.tile, p.Format, p.Format.PanelBytes(p.Depth)
 	p.check(panelBytes)
 	tileRows := k.TileRows()
@@ -59,30 +62,31 @@ func (k *Kernels) Multiply(p *Product) {
 
 	next := p.Next
 	if next == 0 && tiles == 1 {
-		next = streamAhead
+		next = gemvPrefetch
 	} else if next == 0 {
 		next = panelBytes
 	}
 	for i, panel := range p.Weights {
-		t.panels[i], t.ahead[i] = unsafe.Pointer(&panel[0]), next
+		t.panels[i], t.prefetch[i] = unsafe.Pointer(&panel[0]), next
 	}
 	if format == F16 && k.widens && tiles >= widenTiles && len(p.Scratch) >= p.Depth*Strip {
 		format = F32
 		for i, panel := range p.Weights {
 			wide := p.Scratch[i*p.Depth*Lanes:][:p.Depth*Lanes]
 			k.fromF16(wide, View[uint16](panel[:panelBytes]))
-			t.ahead[i] += int(uintptr(t.panels[i]) - uintptr(unsafe.Pointer(&wide[0])))
+			t.prefetch[i] += int(uintptr(t.panels[i]) - uintptr(unsafe.Pointer(&wide[0])))
 			t.panels[i] = unsafe.Pointer(&wide[0])
 		}
 	}
 
-	// Only the first tile would wait for memory, so each fetches its share of the
-	// next panels, and moves through them more slowly than through these.
+	// Only the first tile of rows would wait for memory. So the prefetching of the
+	// next panels is spread over all tiles: each covers an equal share of them, by
+	// advancing its prefetch address more slowly than its loads.
 	_, stepBytes := format.step()
 	_, storedStepBytes := p.Format.step()
 	share := 0
-	if t.drift = 0; tiles > 1 {
-		share, t.drift = panelBytes/tiles, (storedStepBytes+tiles-1)/tiles-stepBytes
+	if t.prefetchStep = 0; tiles > 1 {
+		share, t.prefetchStep = panelBytes/tiles, (storedStepBytes+tiles-1)/tiles-stepBytes
 	}
 	t.bias, t.dstStride, t.accumulate = &p.Bias[0], 4*p.DstStride, 0
 	if p.Accumulate {
@@ -100,16 +104,16 @@ func (k *Kernels) Multiply(p *Product) {
 		} else {
 			t.x, t.xStride, t.steps = unsafe.Pointer(&p.X[row*p.XStride]), 4*p.XStride, p.Depth/floatStep
 		}
-		k.multiply[format][rows-1](t)
-		for i := range t.ahead {
-			t.ahead[i] += share
+		k.matmul[format][rows-1](t)
+		for i := range t.prefetch {
+			t.prefetch[i] += share
 		}
 		row += rows
 	}
 }
 
 // check panics if the assembly would pass the end of a buffer.
-func (p *Product) check(panelBytes int) {
+func (p *Matmul) check(panelBytes int) {
 	for _, panel := range p.Weights {
 		_ = panel[panelBytes-1]
 	}

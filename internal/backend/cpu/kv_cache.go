@@ -11,13 +11,13 @@ import (
 // A page's positions are the lanes of a panel.
 const _ = uint(backend.PageSize-simd.PagePositions) + uint(simd.PagePositions-backend.PageSize)
 
-// A cache holds the KV pages, as [page][block][head]leaf, so that the pages in
-// use can lie in a few of the system's huge ones. A leaf is one head's part of a page, laid out as
-// the panels that attention multiplies by:
+// A kvCache is the memory of the paged KV cache, as [page][block][head], so that
+// the pages in use can lie in a few of the system's huge pages. One head's part of
+// a page, a head page, is packed as the panels that attention multiplies by:
 //
 //	keys    [head size][position]
 //	values  [head size / 16][position][16]
-type cache struct {
+type kvCache struct {
 	format          simd.Format // F32 with those weights, otherwise F16
 	memory          []byte
 	blocks, heads   int
@@ -25,22 +25,22 @@ type cache struct {
 	keyDepth        int // the head size, padded
 	keyBytes        int
 	valuePanelBytes int
-	leafBytes       int
+	headPageBytes   int
 	pageStride      int
 }
 
-func newCache(m model.Config, config backend.Config) cache {
+func newKVCache(m model.Config, config backend.Config) kvCache {
 	first, end := config.Range(m)
-	c := cache{format: simd.F16, blocks: end - first, heads: m.Heads}
+	c := kvCache{format: simd.F16, blocks: end - first, heads: m.Heads}
 	if config.Weights == model.F32 {
 		c.format = simd.F32
 	}
 	c.keyDepth = c.format.Depth(m.HeadSize())
 	c.keyBytes = c.format.PanelBytes(c.keyDepth)
 	c.valuePanelBytes = c.format.PanelBytes(backend.PageSize)
-	c.leafBytes = c.keyBytes + divideUp(m.HeadSize(), simd.MixWidth)*simd.MixPanels*c.valuePanelBytes
-	// An odd number of leaves spreads one head's over the cache's sets.
-	c.pageStride = (c.blocks*c.heads | 1) * c.leafBytes
+	c.headPageBytes = c.keyBytes + divideUp(m.HeadSize(), simd.PVWidth)*simd.PVPanels*c.valuePanelBytes
+	// An odd number of head pages spreads one head's over the CPU cache's sets.
+	c.pageStride = (c.blocks*c.heads | 1) * c.headPageBytes
 	c.pages = config.Pages(m, int64(c.pageStride), spareBytes())
 	return c
 }
@@ -55,36 +55,37 @@ func spareBytes() int64 {
 	return min(unknown, math.MaxInt/4)
 }
 
-// leaves returns the memory from one head's leaf of page 0 on. Blocks count from the back end's first.
-func (c *cache) leaves(block, head int) []byte {
-	return c.memory[(block*c.heads+head)*c.leafBytes:]
+// headPages returns the memory from one head's part of page 0 on. Blocks count
+// from the back end's first.
+func (c *kvCache) headPages(block, head int) []byte {
+	return c.memory[(block*c.heads+head)*c.headPageBytes:]
 }
 
-func (c *cache) leaf(leaves []byte, page int32) []byte {
-	return leaves[int(page)*c.pageStride:][:c.leafBytes]
+func (c *kvCache) headPage(headPages []byte, page int32) []byte {
+	return headPages[int(page)*c.pageStride:][:c.headPageBytes]
 }
 
-func (c *cache) copyPage(from, to int32) {
+func (c *kvCache) copyPage(from, to int32) {
 	copy(c.memory[int(to)*c.pageStride:], c.memory[int(from)*c.pageStride:][:c.pageStride])
 }
 
-// store moves the keys and values among a strip of the QKV product's outputs to
-// their pages.
-func (b *Backend) store(w *worker, block, firstRow, endRow, column int) {
+// storeKV is the QKV matmul's epilogue. It moves the keys and values among a strip
+// of outputs to their pages.
+func (b *Backend) storeKV(w *worker, block, firstRow, endRow, column int) {
 	c, width, headSize := &b.cache, b.config.Width, b.config.HeadSize()
 	end := min(column+simd.Strip, 3*width)
 	for column = max(column, width); column < end; {
 		head, from := column%width/headSize, column%headSize
 		n, isKey := min(headSize-from, end-column), column < 2*width
-		leaves := c.leaves(block, head)
+		headPages := c.headPages(block, head)
 		for row := firstRow; row < endRow; row++ {
 			at := b.plan.places[row]
-			leaf, src := c.leaf(leaves, at.page), b.qkv.from(row, column)[:n]
+			headPage, src := c.headPage(headPages, at.page), b.qkv.from(row, column)[:n]
 			if c.format == simd.F32 {
-				storeIn(simd.View[float32](leaf), c.keyDepth, isKey, int(at.position), from, src)
+				storeIn(simd.View[float32](headPage), c.keyDepth, isKey, int(at.position), from, src)
 			} else {
 				b.kernels.ToF16(w.halves[:], src)
-				storeIn(simd.View[uint16](leaf), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
+				storeIn(simd.View[uint16](headPage), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
 			}
 		}
 		column += n
@@ -92,13 +93,13 @@ func (b *Backend) store(w *worker, block, firstRow, endRow, column int) {
 }
 
 // storeIn writes part of a key or a value, from one of its dimensions on.
-func storeIn[T any](leaf []T, keyDepth int, isKey bool, position, from int, src []T) {
+func storeIn[T any](headPage []T, keyDepth int, isKey bool, position, from int, src []T) {
 	position %= backend.PageSize
 	if isKey {
-		simd.Scatter(leaf[from*simd.Lanes+position:], src)
+		simd.Scatter(headPage[from*simd.Lanes+position:], src)
 		return
 	}
-	values := leaf[keyDepth*simd.Lanes:]
+	values := headPage[keyDepth*simd.Lanes:]
 	for len(src) > 0 {
 		panel, lane := from/simd.Lanes, from%simd.Lanes
 		n := copy(values[(panel*backend.PageSize+position)*simd.Lanes:][lane:simd.Lanes], src)

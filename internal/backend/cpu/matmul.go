@@ -1,0 +1,154 @@
+package cpu
+
+import (
+	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
+	"github.com/gptpipe/gptpipe/model"
+)
+
+// A matmul is a linear layer, fused with the norm before it and the epilogue after
+// it, which run while the values are in cache:
+//
+//	out[rows][outputs] = epilogue(norm(in)[rows][inputs] × weightsᵀ + bias)
+//
+// With one row it is a GEMV, and with more a GEMM.
+type matmul struct {
+	in         *rows
+	gather     []int32 // the rows of in to take, with a norm; nil for all in order
+	norm       *norm   // or nil
+	weights    *matrix
+	out        *rows
+	rows       int
+	accumulate bool // add to out, as a residual connection does
+	epilogue   epilogue
+	block      int // for storeKV
+}
+
+// An epilogue is what a matmul does with a strip of finished outputs.
+type epilogue int
+
+const (
+	noEpilogue epilogue = iota
+	storeKV             // copy keys and values to the KV cache
+	activate            // apply the MLP's activation
+)
+
+// The sizes of the GEMM's cache blocking.
+const (
+	// taskRows is the most rows in a task. They and two strips of weights, the
+	// one in use and the next, should fit the L2 cache.
+	taskRows = 96
+	// sliceDepth is the most inputs in one call of the kernel, so that a tile of
+	// rows stays in the L1 cache while the strip's panels pass.
+	sliceDepth = 1024
+)
+
+// A matmulJob divides a matmul into tasks: a strip of outputs for a block of rows.
+type matmulJob struct {
+	b *Backend
+	matmul
+	serial    uint64 // counts matmuls
+	blockRows int    // rows in each task of this matmul
+	depth     int    // inputs in each call of the kernel
+	noBias    [simd.Strip]float32
+}
+
+// A rowBlockID names a block of rows of one matmul.
+type rowBlockID struct {
+	serial uint64
+	index  int
+}
+
+func (b *Backend) matmul(m matmul) {
+	if m.rows == 0 {
+		return
+	}
+	j := &b.matmulJob
+	j.matmul = m
+	j.serial++
+	j.blockRows = roundUp(divideUp(m.rows, divideUp(m.rows, taskRows)), b.kernels.TileRows())
+	j.depth = roundUp(divideUp(m.weights.depth, divideUp(m.weights.depth, sliceDepth)), quant.Block)
+	b.pool.run(j, divideUp(m.rows, j.blockRows)*m.weights.strips)
+}
+
+func (j *matmulJob) do(worker, task int) {
+	b, w, m := j.b, j.b.workers[worker], j.weights
+	rowBlock, strip := task/m.strips, task%m.strips
+	first, column := rowBlock*j.blockRows, strip*simd.Strip
+	rows := min(j.blockRows, j.rows-first)
+
+	// Each worker prepares its own copy of the rows. That is a little more
+	// arithmetic than sharing one, and saves a barrier.
+	if id := (rowBlockID{j.serial, rowBlock}); w.prepared != id {
+		j.prepare(w, first, rows)
+		w.prepared = id
+	}
+
+	p := &w.matmul
+	p.Format, p.Rows, p.Next = m.format, rows, 0
+	p.Dst, p.DstStride, p.Accumulate = j.out.from(first, column), j.out.stride, j.accumulate
+	p.Bias = &j.noBias
+	if m.bias != nil {
+		p.Bias = (*[simd.Strip]float32)(m.bias[column:])
+	}
+	for from := 0; from < m.depth; from += j.depth {
+		p.Depth = min(j.depth, m.depth-from)
+		for i, plane := range m.planes {
+			p.Weights[i] = plane[strip*m.panelBytes+m.format.PanelBytes(from):]
+		}
+		switch {
+		case m.format == simd.Int8:
+			p.XInt16, p.XScales, p.XStride = w.quantised[from:], w.scales, quantisedStride(m.inputs)
+		case j.norm != nil:
+			p.X, p.XStride = w.normed.from(0, from), w.normed.stride
+		default:
+			p.X, p.XStride = j.in.from(first, from), j.in.stride
+		}
+		b.kernels.Matmul(p)
+		p.Bias, p.Accumulate = &j.noBias, true
+	}
+
+	switch j.epilogue {
+	case storeKV:
+		b.storeKV(w, j.block, first, first+rows, column)
+	case activate:
+		b.activate(p.Dst, rows, p.DstStride)
+	}
+}
+
+// prepare applies the matmul's norm to some rows, and quantises them if the
+// weights are int8.
+func (j *matmulJob) prepare(w *worker, first, rows int) {
+	k := j.b.kernels
+	for i := range rows {
+		row := first + i
+		if j.gather != nil {
+			row = int(j.gather[row])
+		}
+		x := j.in.row(row)
+		if j.norm != nil {
+			k.LayerNorm(w.normed.row(i), x, j.norm.gain, j.norm.bias, float32(j.b.config.Epsilon))
+			x = w.normed.row(i)
+		}
+		if j.weights.format == simd.Int8 {
+			// What lies past the row's end meets weights of 0.
+			w.scales[i] = k.ToInt16(w.quantised[i*quantisedStride(len(x)):], x)
+		}
+	}
+}
+
+// quantisedStride pads a row of int16 to whole blocks and a cache line more.
+func quantisedStride(width int) int { return roundUp(width, quant.Block) + cacheLine/2 }
+
+func (b *Backend) activate(x []float32, rows, stride int) {
+	switch b.config.Activation {
+	case model.GELUTanh:
+		b.kernels.GELUTanh(x, rows, stride)
+	case model.GELUErf:
+		b.kernels.GELUErf(x, rows, stride)
+	case model.ReLU:
+		b.kernels.ReLU(x, rows, stride)
+	case model.SiLU:
+		b.kernels.SiLU(x, rows, stride)
+	}
+}
