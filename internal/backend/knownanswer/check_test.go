@@ -80,7 +80,7 @@ func TestAFaultOnOnePathIsFound(t *testing.T) {
 		}
 	}
 	always := func(*backend.Cycle) bool { return true }
-	logProb := func(r *backend.Result) { r.LogProb -= 1 }
+	logProb := func(r *backend.Result) { r.LogProb-- }
 	for name, test := range map[string]struct {
 		context int
 		when    func(*backend.Cycle) bool

@@ -61,24 +61,24 @@ var errBaseline = errors.New("the settings that the winner is compared with fail
 // timePairs times the baseline, sides[0], and the candidate alternately. Each goes
 // first in every other pair, so that a drift in the device's speed favours neither.
 // It stops early once neither can win enough pairs.
-func (t *tuner) timePairs(ctx context.Context, sides []candidateProcess, workload tuning.Workload, pairs int) (b pairedTimes, err error) {
-	times := [2]*[]float64{&b.baseline, &b.candidate}
+func (t *tuner) timePairs(ctx context.Context, sides []candidateProcess, workload tuning.Workload, pairs int) (paired pairedTimes, err error) {
+	times := [2]*[]float64{&paired.baseline, &paired.candidate}
 	for turn := range 2 * pairs {
 		side := (turn + 1) / 2 % 2
 		microseconds, err := t.measure(ctx, sides[side], workload, 1)
 		if f, ok := errors.AsType[*fault](err); ok && side == 0 {
-			return b, fmt.Errorf("%w: %s", errBaseline, f.Error())
+			return paired, fmt.Errorf("%w: %s", errBaseline, f.Error())
 		} else if err != nil {
-			return b, err
+			return paired, err
 		}
 		*times[side] = append(*times[side], microseconds)
-		if done := len(b.baseline); done == len(b.candidate) {
-			if won := wins(b.candidate, b.baseline); max(won, done-won)+pairs-done < winsNeeded(pairs) {
+		if done := len(paired.baseline); done == len(paired.candidate) {
+			if won := wins(paired.candidate, paired.baseline); max(won, done-won)+pairs-done < winsNeeded(pairs) {
 				break
 			}
 		}
 	}
-	return b, nil
+	return paired, nil
 }
 
 // compare is the paired comparison. It returns the times on a workload, and if the
@@ -97,9 +97,9 @@ func (t *tuner) compare(ctx context.Context, workload tuning.Workload, baseline,
 			if other == workload {
 				continue
 			}
-			if b, err := t.timePairs(ctx, sides, other, otherPairs); err != nil {
+			if paired, err := t.timePairs(ctx, sides, other, otherPairs); err != nil {
 				return err
-			} else if beats(b.baseline, b.candidate, mostLoss) {
+			} else if beats(paired.baseline, paired.candidate, mostLoss) {
 				rejection = fmt.Sprintf("the gain makes %s slower", other)
 				return nil
 			}
@@ -120,7 +120,7 @@ func (t *tuner) confirm(ctx context.Context, j *journal, base tuning.Settings, o
 			break
 		}
 		t.report(Progress{Workload: j.workload, Note: "timing " + FormatSettings(finalist.Settings) + " against the default"})
-		b, rejection, err := t.compare(ctx, j.workload, merged(base, defaults), merged(base, finalist.Settings))
+		paired, rejection, err := t.compare(ctx, j.workload, merged(base, defaults), merged(base, finalist.Settings))
 		if err != nil {
 			if err := t.record(j, finalist, 0, err); err != nil {
 				return err
@@ -129,10 +129,10 @@ func (t *tuner) confirm(ctx context.Context, j *journal, base tuning.Settings, o
 		}
 		tried++
 		t.report(Progress{Workload: j.workload, Note: fmt.Sprintf("it won %d of %d pairs, %.1f µs against %.1f: %s",
-			wins(b.candidate, b.baseline), len(b.baseline), median(b.candidate), median(b.baseline), cmp.Or(rejection, "kept"))})
-		outcome.DefaultMicroseconds, outcome.Rejection = rounded(median(b.baseline)), rejection
+			wins(paired.candidate, paired.baseline), len(paired.baseline), median(paired.candidate), median(paired.baseline), cmp.Or(rejection, "kept"))})
+		outcome.DefaultMicroseconds, outcome.Rejection = rounded(median(paired.baseline)), rejection
 		if rejection == "" {
-			outcome.Settings, outcome.BestMicroseconds = finalist.Settings, rounded(median(b.candidate))
+			outcome.Settings, outcome.BestMicroseconds = finalist.Settings, rounded(median(paired.candidate))
 			return nil
 		}
 	}

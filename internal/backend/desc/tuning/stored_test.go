@@ -2,13 +2,14 @@ package tuning
 
 import (
 	"maps"
+	"os"
 	"slices"
 	"testing"
 
 	"go.uber.org/zap/zaptest"
 )
 
-// testdata/v1 is a cache folder as gptpipe tune left it. It must never be edited.
+// testdata/v1 is a cache folder as gptpipe left it. It must never be edited.
 func lookUpVersion1(t *testing.T, driver, kernels string) Choice {
 	key := Key{
 		Device: "NVIDIA H200", Vendor: "NVIDIA Corporation", Driver: driver, Kernels: kernels,
@@ -31,6 +32,14 @@ func TestAResultOfVersion1IsFoundWhole(t *testing.T) {
 			got.Timings[Prefill] != (Timing{3140.46, 2901.62}) {
 			t.Errorf("%+v: found %+v", test, got)
 		}
+	}
+}
+
+func TestAPassOfVersion1Opens(t *testing.T) {
+	var got pass
+	err := ReadYAML(os.DirFS("testdata/v1/checks"), "295628eedf5ec5fc.yaml", &got)
+	if err != nil || got.Rows != 512 || got.Build.EndBlock != 2 || got.Build.Settings["queue_depth"] != 3 {
+		t.Errorf("read %+v, error %v", got, err)
 	}
 }
 
