@@ -11,7 +11,7 @@ import (
 
 // Config says where and how a model runs. The zero value gives the defaults.
 type Config struct {
-	// Device is "cpu" for the native back end, which never loads a driver,
+	// Device is "cpu" for the CPU back end, which never loads a driver,
 	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
 	// comma-separated list splits the model into stages. Empty picks the best
 	// OpenCL GPU, else "cpu", and [Info] says why. A named device never falls
@@ -40,12 +40,12 @@ type Config struct {
 	// MaxWaiting is the number of jobs that may wait for room. Beyond it,
 	// [Pipe.Run] returns [ErrBusy]. 0 sets no limit.
 	MaxWaiting int
-	// KVBytes caps the memory for keys and values on each device. It is raised
+	// KVBytes caps the memory of the paged KV cache on each device. It is raised
 	// to one full context if it is less. 0 allows MaxRunning full contexts, or
 	// what the device can spare.
 	KVBytes int64
-	// NoPrefixReuse computes every prompt in full, even where the keys and
-	// values of its start are still in memory.
+	// NoPrefixReuse turns prefix caching off: every prompt is computed in full,
+	// even where the keys and values of its start are still in memory.
 	NoPrefixReuse bool
 
 	// Tokens is the number of ids that may be sampled, or 0 for all. The rows of
@@ -63,8 +63,8 @@ type Launch int
 
 // The launch modes.
 const (
-	// LaunchAutomatic fuses a decode cycle into one launch on devices that are
-	// known to allow it, and otherwise is LaunchCoils.
+	// LaunchAutomatic runs a small cycle as one launch of a megakernel, on
+	// devices that are known to allow it, and otherwise is LaunchCoils.
 	LaunchAutomatic Launch = iota
 	// LaunchCoils launches each block's kernels one by one.
 	LaunchCoils

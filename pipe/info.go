@@ -15,7 +15,7 @@ type Info struct {
 	WeightBytes int64 // over all stages
 	PageBytes   int64 // of one KV page, over all stages
 	PageTokens  int   // positions in a KV page
-	Pages       int   // size of the KV pool
+	Pages       int   // size of the paged KV cache
 	MaxRunning  int
 	QueueDepth  int
 }
@@ -26,7 +26,7 @@ type Stage struct {
 	Device string // an ID from [Devices]
 	Name   string // as its maker names it
 	Driver string // the driver's version, if there is a driver
-	Method string // how cycles run, such as "avx512", "fused" or "coils"
+	Method string // how cycles run, such as "avx512", "fused" (a megakernel) or "coils"
 	// Tuning says which kernel settings are in force: "saved" (by gptpipe tune),
 	// "shipped for the device", "shipped for the vendor" or "default". It is empty
 	// for "cpu", which has none.

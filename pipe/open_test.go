@@ -75,7 +75,7 @@ func (s *showroom) machine() machine {
 	}
 }
 
-// visit opens a model of 12 blocks and a negligible head, and closes it again.
+// visit opens a model of 12 blocks and a negligible LM head, and closes it again.
 func (s *showroom) visit(t *testing.T, config Config) (info Info, err error) {
 	synctest.Test(t, func(t *testing.T) {
 		var p *Pipe

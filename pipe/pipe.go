@@ -1,8 +1,21 @@
-// Package pipe schedules jobs on a model: token ids in, token ids out.
+// Package pipe is the scheduler: it runs jobs on a model, token ids in and token
+// ids out. Package gpt adds text on top.
 //
-// One goroutine owns the device. It batches all running jobs into cycles, keeps
-// several cycles in flight, and leaves each result in its job's [Stream], so a
-// slow reader delays nobody. Package gpt adds text on top.
+// It does continuous batching: one goroutine owns the device, and forms a new
+// batch, a cycle, from all running sequences at every step. Decode rows go first,
+// and long prompts are cut into chunks beside them (chunked prefill). Keys and
+// values live in a paged KV cache with prefix caching. Several cycles are kept in
+// flight, and each result is left in its job's [Stream], so a slow reader delays
+// nobody.
+//
+// To read the scheduler, follow a job through these files:
+//
+//	task.go              Run checks the job and copies it
+//	scheduler_admit.go   it queues, first come first served, for a slot and KV pages
+//	scheduler.go         the main loop plans, submits and retires cycles
+//	scheduler_batch.go   its rows are planned into a cycle
+//	scheduler_retire.go  the cycle's results go to its stream
+//	stream.go            the caller reads them
 package pipe
 
 import (
@@ -28,11 +41,11 @@ type Pipe struct {
 
 	// Only the scheduler's goroutine uses these.
 	device   backend.Backend
-	flights  []*flight // submitted and not yet retired, oldest first
-	spare    []*flight
-	lastPick []int32 // the tokens of a run that continues from the device's pick
+	batches  []*batch // submitted and not yet retired, oldest first
+	spare    []*batch // for reuse
+	lastPick []int32  // the tokens of a run whose input was sampled on the device, and is not known here yet
 
-	wake     chan struct{} // tells an idle scheduler to look again
+	wake     chan struct{} // tells an idle scheduler that there may be work
 	arrivals atomic.Int64  // jobs accepted so far
 	done     chan struct{} // closed when the device has been freed
 	closeErr error         // from freeing it; set before done is closed
@@ -40,12 +53,12 @@ type Pipe struct {
 	// mu guards the rest, and every task and sequence. It is never held while
 	// the device is called, so Run, Stats and cancellation never wait for it.
 	mu        sync.Mutex
-	line      list.List   // of *task: those with a sequence yet to start, oldest first
+	queue     list.List   // of *task: those with a sequence yet to start, oldest first
 	waiting   int         // tasks that have not started
 	limited   int         // those of them that MaxWaiting counts
 	running   []*sequence // those that hold a slot, oldest first
-	slots     []int       // free ones, as a stack
-	pool      *kv.Pool
+	freeSlots []int       // a stack
+	kvPool    *kv.Pool
 	fences    []*fence
 	recorders []*recorder.Recorder // of the running profiles
 	totals    Stats
@@ -62,16 +75,16 @@ func start(device backend.Backend, info Info, config Config) *Pipe {
 		lastPick: []int32{backend.LastPick},
 		wake:     make(chan struct{}, 1),
 		done:     make(chan struct{}),
-		pool:     kv.New(info.Pages, cachedPages(info, config)),
+		kvPool:   kv.New(info.Pages, cachedPages(info, config)),
 	}
 	for slot := info.MaxRunning - 1; slot >= 0; slot-- {
-		p.slots = append(p.slots, slot)
+		p.freeSlots = append(p.freeSlots, slot)
 	}
 	go p.schedule()
 	return p
 }
 
-// Run checks a job and puts it in line, without waiting. Jobs start in the order
+// Run checks a job and queues it, without waiting. Jobs start in the order
 // of their calls. The job is copied. Ending ctx cancels it.
 //
 // Every refusal comes from here: [ErrInvalid], [ErrTooLong] and [ErrBusy].
@@ -112,7 +125,7 @@ func (p *Pipe) Stats() Stats {
 	defer p.mu.Unlock()
 	stats := p.totals
 	stats.Running, stats.Waiting = len(p.running), p.waiting
-	stats.PagesUsed, stats.PagesCached = p.pool.Used(), p.pool.Cached()
+	stats.PagesUsed, stats.PagesCached = p.kvPool.Used(), p.kvPool.Cached()
 	stats.Err = p.err
 	return stats
 }
@@ -141,8 +154,8 @@ func (p *Pipe) Close() error {
 	return p.closeErr
 }
 
-// lose shuts the pipe down after the device has failed.
-func (p *Pipe) lose(err error) {
+// deviceLost shuts the pipe down after the device has failed.
+func (p *Pipe) deviceLost(err error) {
 	p.config.Logger.Error("the device failed; close the model and open it again", zap.Error(err))
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -153,18 +166,18 @@ func (p *Pipe) lose(err error) {
 // scheduler to leave.
 func (p *Pipe) shutDown(err error) {
 	p.err = err
-	for p.line.Len() > 0 {
-		p.end(p.line.Front().Value.(*task), err)
+	for p.queue.Len() > 0 {
+		p.end(p.queue.Front().Value.(*task), err)
 	}
 	for _, s := range p.running {
 		p.end(s.task, err)
 	}
-	p.settle()
-	p.rouse()
+	p.reclaim()
+	p.wakeScheduler()
 }
 
-// rouse wakes the scheduler if it is idle.
-func (p *Pipe) rouse() {
+// wakeScheduler wakes the scheduler if it is idle.
+func (p *Pipe) wakeScheduler() {
 	select {
 	case p.wake <- struct{}{}:
 	default:

@@ -111,7 +111,7 @@ func logCoils(logger *zap.Logger, p *profile.Profile) {
 		return
 	}
 	for _, c := range p.Cycles {
-		var launch profile.Span // the latest, which in a fused cycle holds every coil
+		var launch profile.Span // the latest, which in a megakernel holds every coil
 		var fields []zap.Field
 		for i, s := range c.Spans {
 			if s.Launch {

@@ -50,18 +50,18 @@ func (p *Pipe) detach(r *recorder.Recorder) {
 }
 
 // recordCycle is called with Pipe.mu held, once a cycle's results are handed out.
-func (p *Pipe) recordCycle(f *flight) {
-	if !f.cycle.Profile {
+func (p *Pipe) recordCycle(b *batch) {
+	if !b.cycle.Profile {
 		return
 	}
 	retired := time.Now()
 	for _, r := range p.recorders {
 		r.AddCycle(profile.Cycle{
-			Number: f.Number, DecodeRows: f.DecodeRows, PromptRows: f.PromptRows, InFlight: f.InFlight,
-			PagesUsed: p.pool.Used(), PagesCached: p.pool.Cached(),
-			Planned: r.Since(f.Planned), Submitted: r.Since(f.Submitted),
-			Awaited: r.Since(f.Awaited), Returned: r.Since(f.Returned), Retired: r.Since(retired),
-		}, &f.cycle)
+			Number: b.Number, DecodeRows: b.DecodeRows, PromptRows: b.PromptRows, InFlight: b.InFlight,
+			PagesUsed: p.kvPool.Used(), PagesCached: p.kvPool.Cached(),
+			Planned: r.Since(b.Planned), Submitted: r.Since(b.Submitted),
+			Awaited: r.Since(b.Awaited), Returned: r.Since(b.Returned), Retired: r.Since(retired),
+		}, &b.cycle)
 	}
 }
 

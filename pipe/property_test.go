@@ -103,8 +103,8 @@ func checkIdle(t *testing.T, p *Pipe) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(slices.Compact(slices.Sorted(slices.Values(p.slots)))) != p.info.MaxRunning || p.line.Len() != 0 || p.limited != 0 {
-		t.Errorf("left behind: free slots %v, %d in line, %d counted", p.slots, p.line.Len(), p.limited)
+	if len(slices.Compact(slices.Sorted(slices.Values(p.freeSlots)))) != p.info.MaxRunning || p.queue.Len() != 0 || p.limited != 0 {
+		t.Errorf("left behind: free slots %v, %d queued, %d counted", p.freeSlots, p.queue.Len(), p.limited)
 	}
 }
 

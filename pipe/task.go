@@ -14,11 +14,11 @@ import (
 
 // A task is a checked copy of a [Job], and its progress.
 //
-// Its first sequence, the lead, computes the prompt with its scores and its
+// Its first sequence, the parent, computes the prompt with its scores and its
 // embedding, and goes on as sample 0. Each further sample is a fork: it shares
 // the prompt's pages but for the last, which it copies, and starts by computing
 // the prompt's last token again. A fork can so start at any time after the
-// lead, and is from its first row an ordinary decoding sequence.
+// parent, and is from its first row an ordinary decoding sequence.
 type task struct {
 	Job
 	sampler   backend.Sampler // of sample 0
@@ -30,7 +30,7 @@ type task struct {
 	id      int64
 	stream  *Stream
 	unwatch func() bool   // stops watching the context
-	place   *list.Element // in the line, while a sequence is yet to start
+	queued  *list.Element // in Pipe.queue, while a sequence is yet to start
 
 	started   int          // sequences that were given a slot, or skipped
 	skip      map[int]bool // samples that were stopped before they started
@@ -47,7 +47,8 @@ type task struct {
 	reused, generated                  int
 }
 
-// A sequence is one line of positions that holds a slot and KV pages.
+// A sequence is a prompt and one continuation of it. It holds a slot, which is its
+// place in the device's per-sequence state, and a page table.
 type sequence struct {
 	task    *task
 	sample  int
@@ -59,15 +60,15 @@ type sequence struct {
 	planned  int // positions that cycles have been given
 	computed int // positions whose cycles have retired
 	end      int // planned stops here
-	inFlight int // cycles that name the sequence
+	inFlight int // cycles in flight that have rows of it
 
-	begun    bool // some cycle has named it
-	mute     bool // a lead that computes the prompt but does not sample
-	finished bool // its further results are dropped
+	begun      bool // some cycle has had rows of it
+	promptOnly bool // a parent that computes the prompt but does not sample
+	finished   bool // its further results are dropped
 }
 
-// inPrompt reports whether the sequence is a lead with prompt rows to plan.
-func (s *sequence) inPrompt() bool {
+// prefilling reports whether the sequence is a parent with prompt rows to plan.
+func (s *sequence) prefilling() bool {
 	return s.sample == 0 && !s.finished && s.planned < s.task.rows
 }
 

@@ -1,8 +1,11 @@
-// Package kv decides which KV page holds which positions of which sequence.
+// Package kv is the allocator of the paged KV cache, with prefix caching; vLLM
+// calls it the block manager. It decides which page holds which positions of which
+// sequence.
 //
 // It deals in page numbers and token ids only: the keys and values stay on the
-// device. Pages are counted by reference, so sequences can share a prefix, and
-// a full page that nobody holds stays findable until its room is needed.
+// device. Pages are counted by reference, so sequences can share a prefix. A full
+// page that nobody holds stays in the prefix cache (prefix.go) until it is evicted,
+// least recently used first.
 package kv
 
 import "github.com/gptpipe/gptpipe/internal/backend"
@@ -19,26 +22,26 @@ type Pool struct {
 	free  []int32 // a stack
 	used  int
 
-	// The cached pages form a list, in the order in which they were released.
+	// The cached pages form an LRU list, in the order in which they were released.
 	oldest, newest int32
-	cached, keep   int
+	cached, keep   int // its length, and its limit
 
-	index    map[link]int32
+	index    map[prefixKey]int32
 	prefixes prefixID // the last one given out
 }
 
 type page struct {
-	holders      int
-	prefix       prefixID // what the page ends, or 0 if it is not in the index
-	link         link     // its key in the index
-	older, newer int32    // while it is cached
+	refs         int       // page tables that hold it
+	prefix       prefixID  // the prefix that ends with this page, or 0 if it is not in the index
+	key          prefixKey // its key in the index
+	older, newer int32     // while it is cached
 }
 
 const none = -1
 
 // New returns a pool of size pages, of which at most keep stay cached.
 func New(size, keep int) *Pool {
-	return &Pool{size: size, keep: keep, oldest: none, newest: none, index: make(map[link]int32)}
+	return &Pool{size: size, keep: keep, oldest: none, newest: none, index: make(map[prefixKey]int32)}
 }
 
 // Used returns the number of pages that tables hold.
@@ -47,7 +50,7 @@ func (p *Pool) Used() int { return p.used }
 // Cached returns the number of pages that are kept only for their prefix.
 func (p *Pool) Cached() int { return p.cached }
 
-// A Table is one sequence's pages, from position 0.
+// A Table is a page table: one sequence's pages, from position 0.
 type Table struct {
 	Pages []int32
 
@@ -62,7 +65,7 @@ func (p *Pool) Reserve(prefix []int32, positions int) (Table, bool) {
 	t := Table{Pages: make([]int32, 0, backend.PagesFor(positions))}
 	room := p.size - p.used
 	for n := p.next(&t, prefix); n != none; n = p.next(&t, prefix) {
-		if p.pages[n].holders == 0 {
+		if p.pages[n].refs == 0 {
 			room--
 		}
 		t.Pages = append(t.Pages, n)
@@ -92,7 +95,7 @@ func (p *Pool) complete(t Table, room int) (Table, bool) {
 	return t, true
 }
 
-// Release gives up a table's pages and empties it. No cycle in flight may name
+// Release gives up a table's pages and empties it. No cycle in flight may use
 // them.
 func (p *Pool) Release(t *Table) {
 	// From the end, so that a prefix is evicted after what continues it.
@@ -102,7 +105,7 @@ func (p *Pool) Release(t *Table) {
 	*t = Table{}
 }
 
-// take returns a page with one holder and no contents. There must be room.
+// take returns a page with one reference and no contents. There must be room.
 func (p *Pool) take() int32 {
 	if len(p.free) == 0 && len(p.pages) < p.size {
 		p.free = append(p.free, int32(len(p.pages)))
@@ -113,23 +116,23 @@ func (p *Pool) take() int32 {
 	}
 	n := p.free[len(p.free)-1]
 	p.free = p.free[:len(p.free)-1]
-	p.pages[n].holders = 1
+	p.pages[n].refs = 1
 	p.used++
 	return n
 }
 
-// hold adds a holder to a page that is used or cached.
+// hold adds a reference to a page that is used or cached.
 func (p *Pool) hold(n int32) {
-	if p.pages[n].holders == 0 {
+	if p.pages[n].refs == 0 {
 		p.uncache(n)
 		p.used++
 	}
-	p.pages[n].holders++
+	p.pages[n].refs++
 }
 
 func (p *Pool) drop(n int32) {
-	p.pages[n].holders--
-	if p.pages[n].holders > 0 {
+	p.pages[n].refs--
+	if p.pages[n].refs > 0 {
 		return
 	}
 	p.used--

@@ -1,6 +1,7 @@
 package pipe
 
-// This file hands a cycle's results to the streams. Callers hold Pipe.mu.
+// This file retires a finished cycle: it hands the results to the streams, and ends
+// the sequences that are done. Callers hold Pipe.mu.
 
 import (
 	"fmt"
@@ -10,10 +11,10 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-func (p *Pipe) retire(f *flight) {
-	c := &f.cycle
+func (p *Pipe) retire(b *batch) {
+	c := &b.cycle
 	first, freed := 0, false
-	for i, part := range f.parts {
+	for i, part := range b.parts {
 		s := part.sequence
 		s.inFlight--
 		if !s.finished {
@@ -28,7 +29,7 @@ func (p *Pipe) retire(f *flight) {
 		first, freed = part.picks, freed || s.finished
 	}
 	if freed {
-		p.settle()
+		p.reclaim()
 	}
 }
 
@@ -51,7 +52,7 @@ func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Resu
 			if !t.pool(r.Hidden) {
 				return false, notFinite("the hidden states")
 			}
-		case want == backend.WantSample && s.mute:
+		case want == backend.WantSample && s.promptOnly:
 		case !r.Finite():
 			return false, notFinite("the logits")
 		case want == backend.WantScore:

@@ -217,7 +217,7 @@ func TestPromptsFillACycleUnlessAStreamWouldStall(t *testing.T) {
 	})
 }
 
-func TestLanesCarryEqualGroups(t *testing.T) {
+func TestMicroBatchesAreOfEqualSize(t *testing.T) {
 	limits := roomyLimits()
 	limits.MicroBatches, limits.Depth = 2, 8
 	onFake(t, limits, Config{}, func(t *testing.T, p *Pipe, device *fake) {

@@ -1,5 +1,9 @@
 package pipe
 
+// This file is the scheduler's main loop. It plans a batch (scheduler_batch.go)
+// from the admitted sequences (scheduler_admit.go) and submits it. When the queue
+// of cycles is full, it waits for the oldest and retires it (scheduler_retire.go).
+
 import (
 	"cmp"
 	"context"
@@ -13,7 +17,7 @@ import (
 func (p *Pipe) schedule() {
 	defer close(p.done)
 	if err := p.loop(); err != nil {
-		p.lose(err)
+		p.deviceLost(err)
 	}
 	p.closeErr = p.device.Close()
 
@@ -22,8 +26,8 @@ func (p *Pipe) schedule() {
 	for _, s := range p.running {
 		s.inFlight = 0 // the device dropped those cycles
 	}
-	p.flights, p.spare = nil, nil
-	p.settle()
+	p.batches, p.spare = nil, nil
+	p.reclaim()
 }
 
 // loop keeps up to QueueDepth cycles in flight until the pipe is closed, or
@@ -36,13 +40,13 @@ func (p *Pipe) loop() error {
 			return nil
 		case next != nil:
 			err = p.submit(next)
-		case len(p.flights) > 0:
+		case len(p.batches) > 0:
 			err = p.retireOldest()
 		case fenced:
-			err = p.passFences()
+			err = p.runFences()
 		default:
 			<-p.wake
-			p.gather()
+			p.linger()
 		}
 		if err != nil {
 			return err
@@ -51,73 +55,73 @@ func (p *Pipe) loop() error {
 }
 
 // poll plans a cycle if one may be submitted.
-func (p *Pipe) poll() (next *flight, fenced, closed bool) {
+func (p *Pipe) poll() (next *batch, fenced, closed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	fenced, closed = len(p.fences) > 0, p.err != nil
-	if !fenced && !closed && len(p.flights) < p.info.QueueDepth {
+	if !fenced && !closed && len(p.batches) < p.info.QueueDepth {
 		next = p.plan()
 	}
 	return next, fenced, closed
 }
 
-func (p *Pipe) submit(f *flight) error {
-	p.flights = append(p.flights, f)
-	f.InFlight = len(p.flights)
-	if err := p.device.Submit(&f.cycle); err != nil {
+func (p *Pipe) submit(b *batch) error {
+	p.batches = append(p.batches, b)
+	b.InFlight = len(p.batches)
+	if err := p.device.Submit(&b.cycle); err != nil {
 		return err
 	}
-	if every := int64(cmp.Or(p.config.FlushEvery, p.limits.FlushEvery)); every > 0 && f.Number%every == 0 {
+	if every := int64(cmp.Or(p.config.FlushEvery, p.limits.FlushEvery)); every > 0 && b.Number%every == 0 {
 		if err := p.device.Flush(); err != nil {
 			return err
 		}
 	}
-	f.stamp(&f.Submitted)
+	b.stamp(&b.Submitted)
 	return nil
 }
 
 func (p *Pipe) retireOldest() error {
-	f := p.flights[0]
-	f.stamp(&f.Awaited)
-	if err := p.device.Wait(&f.cycle); err != nil {
+	b := p.batches[0]
+	b.stamp(&b.Awaited)
+	if err := p.device.Wait(&b.cycle); err != nil {
 		return err
 	}
-	f.stamp(&f.Returned)
-	p.flights = slices.Delete(p.flights, 0, 1)
+	b.stamp(&b.Returned)
+	p.batches = slices.Delete(p.batches, 0, 1)
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.retire(f)
-	p.recordCycle(f)
-	f.reset()
-	p.spare = append(p.spare, f)
+	p.retire(b)
+	p.recordCycle(b)
+	b.reset()
+	p.spare = append(p.spare, b)
 	return nil
 }
 
 // Calls that are made together reach an idle scheduler some microseconds apart.
 // It lingers while they keep coming, so that they share their first cycle.
 const (
-	gatherGap    = 25 * time.Microsecond  // it stops when none has come for so long
-	gatherLimit  = 500 * time.Microsecond // or after so long in all
-	gatherYields = 1000                   // or after so many turns, where the clock is coarse
+	lingerGap    = 25 * time.Microsecond  // it stops when none has come for so long
+	lingerLimit  = 500 * time.Microsecond // or after so long in all
+	lingerYields = 1000                   // or after so many turns, where the clock is coarse
 )
 
-func (p *Pipe) gather() {
+func (p *Pipe) linger() {
 	began, seen := time.Now(), p.arrivals.Load()
 	var lastArrival time.Duration
-	for range gatherYields {
+	for range lingerYields {
 		runtime.Gosched() // a timer would take far longer than the gap
 		now := time.Since(began)
 		if arrivals := p.arrivals.Load(); arrivals != seen {
 			seen, lastArrival = arrivals, now
 		}
-		if now-lastArrival > gatherGap || now > gatherLimit {
+		if now-lastArrival > lingerGap || now > lingerLimit {
 			return
 		}
 	}
 }
 
-// A fence is work that needs the device to itself.
+// A fence is work that needs the device to itself, with no cycle in flight.
 type fence struct {
 	ctx    context.Context
 	work   func() error
@@ -138,7 +142,7 @@ func (p *Pipe) fence(ctx context.Context, work func() error) error {
 	if err != nil {
 		return err
 	}
-	p.rouse()
+	p.wakeScheduler()
 	select {
 	case err := <-f.result:
 		return err
@@ -149,9 +153,9 @@ func (p *Pipe) fence(ctx context.Context, work func() error) error {
 	}
 }
 
-// passFences runs the waiting fences and then submits a cycle, so that a stream
+// runFences runs the waiting fences and then submits a cycle, so that a stream
 // of fences cannot stop the jobs.
-func (p *Pipe) passFences() error {
+func (p *Pipe) runFences() error {
 	p.mu.Lock()
 	fences := p.fences
 	p.fences = nil

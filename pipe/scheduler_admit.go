@@ -1,7 +1,8 @@
 package pipe
 
-// This file gives slots and pages to tasks, first come first served, and takes
-// them back. Callers hold Pipe.mu, except where a function takes it.
+// This file is admission. It gives slots and KV pages to tasks, first come first
+// served, and takes them back. A sequence reserves all its pages when it starts, so
+// none is ever pre-empted. Callers hold Pipe.mu, except where a function takes it.
 
 import (
 	"fmt"
@@ -13,21 +14,21 @@ import (
 	"github.com/gptpipe/gptpipe/internal/kv"
 )
 
-// enqueue puts a task in line and starts it if there is room. As that is known
-// here and now, only a task that really has to wait can be refused.
+// enqueue queues a task, and starts it at once if there is room. So only a task
+// that really has to wait can be refused.
 func (p *Pipe) enqueue(t *task) error {
 	t.id, t.queuedAt = p.arrivals.Add(1), time.Now()
 	if t.rows == 0 {
 		p.end(t, io.EOF)
 		return nil
 	}
-	t.place = p.line.PushBack(t)
+	t.queued = p.queue.PushBack(t)
 	p.countWaiting(t, +1)
-	if p.line.Len() == 1 {
+	if p.queue.Len() == 1 {
 		p.admit()
 	}
 	if limit := p.config.MaxWaiting; limit > 0 && p.limited > limit {
-		p.leaveLine(t)
+		p.dequeue(t)
 		return fmt.Errorf("%w: the line of waiting calls is at its limit of %d; try again later", ErrBusy, limit)
 	}
 	return nil
@@ -40,25 +41,25 @@ func (p *Pipe) countWaiting(t *task, change int) {
 	}
 }
 
-func (p *Pipe) leaveLine(t *task) {
-	p.line.Remove(t.place)
-	t.place = nil
+func (p *Pipe) dequeue(t *task) {
+	p.queue.Remove(t.queued)
+	t.queued = nil
 	if t.started == 0 {
 		p.countWaiting(t, -1)
 	}
 }
 
-// admit starts sequences from the head of the line until one does not fit.
+// admit starts sequences from the front of the queue until one does not fit.
 // Nothing overtakes that one, so a large job cannot starve.
 func (p *Pipe) admit() {
-	for p.line.Len() > 0 {
-		t := p.line.Front().Value.(*task)
+	for p.queue.Len() > 0 {
+		t := p.queue.Front().Value.(*task)
 		if skipped := t.started > 0 && t.skip[t.started]; !skipped && !p.startSequence(t) {
 			return
 		}
 		t.started++
 		if t.started == t.sequences() {
-			p.leaveLine(t)
+			p.dequeue(t)
 			p.endIfComplete(t)
 		}
 	}
@@ -67,56 +68,58 @@ func (p *Pipe) admit() {
 // startSequence gives a task's next sequence a slot and every page that it can
 // come to need, so that a running sequence never waits for memory.
 func (p *Pipe) startSequence(t *task) bool {
-	if len(p.slots) == 0 {
+	if len(p.freeSlots) == 0 {
 		return false
 	}
-	lead := t.started == 0
-	table, ok := p.reserve(t, lead)
+	parent := t.started == 0
+	table, ok := p.reserve(t, parent)
 	if !ok {
 		return false
 	}
 	s := &sequence{
-		task: t, sample: t.started, slot: p.slots[len(p.slots)-1], table: table, sampler: t.sampler,
+		task: t, sample: t.started, slot: p.freeSlots[len(p.freeSlots)-1], table: table, sampler: t.sampler,
 		tokens:  append(make([]int32, 0, t.positions+1), t.Prompt...),
 		planned: len(t.Prompt) - 1, end: t.positions,
 	}
 	s.sampler.Seed += uint64(s.sample)
-	if lead {
+	if parent {
 		s.planned = table.Indexed()
 		if t.Samples == 0 || t.skip[0] {
-			s.mute, s.end = true, t.rows
+			s.promptOnly, s.end = true, t.rows
 		}
 		t.startedAt = time.Now()
 		p.countWaiting(t, -1)
 		p.totals.PromptTokens += int64(len(t.Prompt))
 	}
-	p.slots = p.slots[:len(p.slots)-1]
+	p.freeSlots = p.freeSlots[:len(p.freeSlots)-1]
 	p.running = append(p.running, s)
 	t.live++
 	t.holders++
-	p.rouse()
+	p.wakeScheduler()
 	return true
 }
 
-func (p *Pipe) reserve(t *task, lead bool) (kv.Table, bool) {
+// reserve returns the page table of a task's parent, which may start with a cached
+// prefix, or of a fork, which shares the parent's full prompt pages.
+func (p *Pipe) reserve(t *task, parent bool) (kv.Table, bool) {
 	length := len(t.Prompt)
-	if !lead {
-		return p.pool.Fork(&t.shared, (length-1)/backend.PageSize, t.positions)
+	if !parent {
+		return p.kvPool.Fork(&t.shared, (length-1)/backend.PageSize, t.positions)
 	}
-	table, ok := p.pool.Reserve(t.Prompt[:t.reusable], t.positions)
+	table, ok := p.kvPool.Reserve(t.Prompt[:t.reusable], t.positions)
 	if ok && t.Samples > 1 {
-		t.shared, _ = p.pool.Fork(&table, backend.PagesFor(length), length) // takes no new page
+		t.shared, _ = p.kvPool.Fork(&table, backend.PagesFor(length), length) // takes no new page
 	}
 	return table, ok
 }
 
-// finish ends a sequence. Its slot and pages are held until settle finds that
-// no cycle names them.
+// finish ends a sequence. Its slot and pages are held until reclaim finds that
+// no cycle in flight uses them.
 func (p *Pipe) finish(s *sequence) {
 	s.finished = true
 	s.task.live--
 	// Positions computed past the end follow a token that was never accepted.
-	p.pool.Publish(&s.table, s.tokens[:min(s.computed, s.task.cacheable)])
+	p.kvPool.Publish(&s.table, s.tokens[:min(s.computed, s.task.cacheable)])
 	p.endIfComplete(s.task)
 }
 
@@ -132,8 +135,8 @@ func (p *Pipe) end(t *task, reason error) {
 		return
 	}
 	t.ended = true
-	if t.place != nil {
-		p.leaveLine(t)
+	if t.queued != nil {
+		p.dequeue(t)
 	}
 	for i := 0; t.live > 0; i++ {
 		if s := p.running[i]; s.task == t && !s.finished {
@@ -150,18 +153,18 @@ func (p *Pipe) end(t *task, reason error) {
 
 func (p *Pipe) releaseShared(t *task) {
 	if t.ended && t.holders == 0 {
-		p.pool.Release(&t.shared)
+		p.kvPool.Release(&t.shared)
 	}
 }
 
-// settle frees what finished sequences hold, and passes the room on.
-func (p *Pipe) settle() {
+// reclaim frees what finished sequences hold, and admits tasks that now fit.
+func (p *Pipe) reclaim() {
 	p.running = slices.DeleteFunc(p.running, func(s *sequence) bool {
 		if !s.finished || s.inFlight > 0 {
 			return false
 		}
-		p.pool.Release(&s.table)
-		p.slots = append(p.slots, s.slot)
+		p.kvPool.Release(&s.table)
+		p.freeSlots = append(p.freeSlots, s.slot)
 		s.task.holders--
 		p.releaseShared(s.task)
 		return true
@@ -175,7 +178,7 @@ func (p *Pipe) cancel(t *task, reason error) {
 	defer p.mu.Unlock()
 	if !t.ended {
 		p.end(t, reason)
-		p.settle()
+		p.reclaim()
 	}
 }
 
@@ -196,10 +199,10 @@ func (p *Pipe) stop(t *task, sample int) {
 		switch {
 		case s.task != t || s.sample != sample || s.finished:
 		case sample == 0 && s.computed < t.rows:
-			s.mute, s.end = true, t.rows // scores and forks still need the prompt
+			s.promptOnly, s.end = true, t.rows // scores and forks still need the prompt
 		default:
 			p.finish(s)
 		}
 	}
-	p.settle()
+	p.reclaim()
 }

@@ -1,6 +1,7 @@
 package pipe
 
-// This file splits a model into stages and opens a back end for each.
+// This file splits a model into stages, for pipeline parallelism, and opens a
+// back end for each.
 
 import (
 	"cmp"
