@@ -13,9 +13,9 @@
 //		fmt.Print(chunk.Text)
 //	}
 //
-// Open a model once and share it. Calls from many goroutines are batched, and
-// each gives what it would give alone. The package never alters text, prints,
-// or exits.
+// Open a model once and share it. Calls from many goroutines share the device by
+// continuous batching, and each gives what it would give alone. The package never
+// alters text, prints, or exits.
 package gpt
 
 import (

@@ -13,7 +13,7 @@ import (
 // Options says where and how a model runs. The zero value, like a nil pointer,
 // gives the defaults.
 type Options struct {
-	// Device is "cpu" for the native back end, which never loads a driver,
+	// Device is "cpu" for the CPU back end, which never loads a driver,
 	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
 	// comma-separated list splits the model into stages. Empty picks the best
 	// OpenCL GPU, else "cpu", and [Model.Info] says why. A named device never
@@ -42,12 +42,12 @@ type Options struct {
 	// MaxWaiting is the number of calls that may wait for room; further ones fail
 	// with [ErrBusy]. 0 sets no limit.
 	MaxWaiting int
-	// KVBytes caps the memory for keys and values on each device. It is raised
+	// KVBytes caps the memory of the paged KV cache on each device. It is raised
 	// to one full context if it is less. 0 allows MaxRunning full contexts, or
 	// what the device can spare.
 	KVBytes int64
-	// NoPrefixReuse computes every prompt in full, even where the keys and
-	// values of its start are still in memory.
+	// NoPrefixReuse turns prefix caching off: every prompt is computed in full,
+	// even where the keys and values of its start are still in memory.
 	NoPrefixReuse bool
 
 	// CacheDir holds compiled kernels and tuning results. Empty means gptpipe

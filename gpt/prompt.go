@@ -21,7 +21,7 @@ func (m *Model) prompt(p passage, scored bool) (ids []int32, tokens []TokenScore
 			}
 		}
 	}
-	if id, ok := m.lead(p); ok {
+	if id, ok := m.leadingToken(p); ok {
 		add(TokenScore{Token: id})
 	}
 	for token, err := range m.tokens(p) {
@@ -43,9 +43,9 @@ func (m *Model) prompt(p passage, scored bool) (ids []int32, tokens []TokenScore
 	return ids, tokens, nil
 }
 
-// lead returns the token that some tokenizers put before every text. Ids are
-// taken as they are.
-func (m *Model) lead(p passage) (id int32, ok bool) {
+// leadingToken returns the start (BOS) token if the tokenizer puts it before every
+// text. Ids are taken as they are.
+func (m *Model) leadingToken(p passage) (id int32, ok bool) {
 	if p.text == "" {
 		return 0, false
 	}

@@ -100,7 +100,7 @@ func (m *Model) score(ctx context.Context, request *ScoreRequest, yield func(Tok
 			return err
 		}
 		w.push(id)
-	} else if id, ok := m.lead(passage{text: cmp.Or(before.text, text.text)}); ok && len(before.ids) == 0 {
+	} else if id, ok := m.leadingToken(passage{text: cmp.Or(before.text, text.text)}); ok && len(before.ids) == 0 {
 		w.push(id)
 	}
 	for token, err := range m.tokens(before) {

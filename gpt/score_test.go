@@ -67,9 +67,9 @@ func TestEveryPartOfATextScoresAsInTheWhole(t *testing.T) {
 	m, want := openFable(t, gpt.Options{}), transformersAnswers(t)
 	ids, scores := want.TextTokens, want.Windows[0].Scores
 	for _, cut := range []int{1, 2, 63, 64, 65, 95, 96, 97, len(ids) - 1, len(ids)} {
-		head, err := drain(t, m.Score(t.Context(), gpt.ScoreRequest{Tokens: ids[:cut]}))
+		first, err := drain(t, m.Score(t.Context(), gpt.ScoreRequest{Tokens: ids[:cut]}))
 		check(t, err)
-		compareScores(t, head, scores[:cut-1], false)
+		compareScores(t, first, scores[:cut-1], false)
 		tail, err := drain(t, m.Score(t.Context(), gpt.ScoreRequest{ContextTokens: ids[:cut], Tokens: ids[cut:]}))
 		check(t, err)
 		compareScores(t, tail, scores[cut-1:], true)

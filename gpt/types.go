@@ -72,7 +72,7 @@ const (
 
 // The launch modes.
 const (
-	LaunchAutomatic     = pipe.LaunchAutomatic     // one launch a token where the device allows it
+	LaunchAutomatic     = pipe.LaunchAutomatic     // one megakernel launch a token where the device allows it
 	LaunchCoils         = pipe.LaunchCoils         // each block's kernels one by one
 	LaunchPortableCoils = pipe.LaunchPortableCoils // the same, with no vendor code
 )

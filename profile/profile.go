@@ -38,7 +38,7 @@ type Profile struct {
 type Stage struct {
 	Device string // such as "cpu" or "opencl:0"
 	Name   string // as its maker names it
-	Method string // such as "avx512", "fused" or "coils"
+	Method string // such as "avx512", "fused" (a megakernel) or "coils"
 }
 
 // A Phase is a part of a cycle.
@@ -54,7 +54,7 @@ const (
 	Projection Phase = "projection" // attention's output joins the residual stream
 	Up         Phase = "up"         // second norm, the MLP's first layer and its activation
 	Down       Phase = "down"       // the MLP's output joins the residual stream
-	Logit      Phase = "logit"      // last norm and the head
+	Logit      Phase = "logit"      // last norm and the LM head
 	Select     Phase = "select"     // softmax, filters and the draw
 	Download   Phase = "download"   // results come back to the host
 
@@ -84,7 +84,7 @@ type Span struct {
 	Stage int // index in Profile.Stages
 
 	// Launch marks a span that begins an OpenCL command. Only then are Queued
-	// and Submitted set. The later phases of a fused launch are timed inside the
+	// and Submitted set. The later phases of a megakernel are timed inside the
 	// kernel.
 	Launch            bool
 	Queued, Submitted time.Duration

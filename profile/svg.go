@@ -17,7 +17,7 @@ const (
 	margin       = 24
 	plotLeft     = 72
 	plotWidth    = pictureWidth - plotLeft - 36
-	laneHeight   = 34
+	trackHeight  = 34
 	barsHeight   = 170
 	letterWidth  = 6.8 // generous, for the common sans-serif fonts at 12 pixels
 )
@@ -145,18 +145,18 @@ func (pic *picture) timeline(c *Cycle, stages int) {
 	pic.coilMarks(c.Spans, x)
 
 	top := pic.y + 6
-	lane := func(stage int) float64 { return top + float64(stage)*(laneHeight+2) }
+	trackY := func(stage int) float64 { return top + float64(stage)*(trackHeight+2) }
 	for stage := range stages {
-		pic.box(plotLeft, lane(stage), plotWidth, laneHeight, Gap, string(Gap))
+		pic.box(plotLeft, trackY(stage), plotWidth, trackHeight, Gap, string(Gap))
 		if stages > 1 {
-			pic.text(plotLeft-8, lane(stage)+laneHeight/2+4, "faint", "end", fmt.Sprint("stage ", stage))
+			pic.text(plotLeft-8, trackY(stage)+trackHeight/2+4, "faint", "end", fmt.Sprint("stage ", stage))
 		}
 	}
 	for _, s := range c.Spans {
-		pic.box(x(s.Start), lane(s.Stage), x(s.End)-x(s.Start), laneHeight, s.Phase, tip(s.Block, s.Phase, s.End-s.Start))
+		pic.box(x(s.Start), trackY(s.Stage), x(s.End)-x(s.Start), trackHeight, s.Phase, tip(s.Block, s.Phase, s.End-s.Start))
 	}
 
-	pic.y = lane(stages)
+	pic.y = trackY(stages)
 	for _, t := range ticks(length, 8) {
 		pic.rule(x(origin+t.at), pic.y, x(origin+t.at), pic.y+4)
 		pic.text(x(origin+t.at), pic.y+17, "faint", "middle", t.label)

@@ -22,7 +22,7 @@ func (p *Profile) WriteTrace(w io.Writer) error {
 	t.requests(p.Requests)
 
 	host := t.Group("Host")
-	t.scheduler, t.inFlight = t.Track(host, "scheduler"), t.Lanes(host, "cycles")
+	t.scheduler, t.inFlight = t.Track(host, "scheduler"), t.TrackSet(host, "cycles")
 	for i, stage := range p.Stages {
 		name := stage.describe()
 		if len(p.Stages) > 1 {
@@ -46,12 +46,12 @@ func (p *Profile) WriteTrace(w io.Writer) error {
 type tracer struct {
 	*trace.Writer
 	scheduler trace.Track
-	inFlight  *trace.Lanes
+	inFlight  *trace.TrackSet
 	kernels   []trace.Track // by stage
 }
 
 func (t *tracer) requests(requests []Request) {
-	lanes := t.Lanes(t.Group("Requests"), "requests")
+	tracks := t.TrackSet(t.Group("Requests"), "requests")
 	byArrival := func(a, b Request) int { return cmp.Compare(a.Queued, b.Queued) }
 	for _, r := range slices.SortedFunc(slices.Values(requests), byArrival) {
 		args := trace.Args{
@@ -63,7 +63,7 @@ func (t *tracer) requests(requests []Request) {
 		}
 		// Viewers drop what lies before zero.
 		moments := []time.Duration{max(r.Queued, 0), max(r.Started, 0), max(r.FirstOutput, 0), r.Ended}
-		track := lanes.Take(moments[0], r.Ended)
+		track := tracks.Take(moments[0], r.Ended)
 		t.Slice(track, fmt.Sprintf("request %d", r.ID), moments[0], r.Ended, args)
 		for i, name := range []string{"waiting", "to first output", "streaming"} {
 			if moments[i] < moments[i+1] {
@@ -132,13 +132,13 @@ func (t *tracer) flows(c *Cycle) {
 }
 
 func (t *tracer) load(host trace.Group, cycles []Cycle) {
-	type step struct {
+	type change struct {
 		at     time.Duration
 		change int
 	}
-	var steps []step
+	var changes []change
 	for i, c := range cycles {
-		steps = append(steps, step{c.Planned, +1}, step{c.Retired, -1})
+		changes = append(changes, change{c.Planned, +1}, change{c.Retired, -1})
 		t.Counter(host, "batch", "rows", c.Planned, float64(c.DecodeRows+c.PromptRows))
 		if next := i + 1; next == len(cycles) || cycles[next].Planned > c.Retired && cycles[next].DecodeRows == 0 {
 			t.Counter(host, "batch", "rows", c.Retired, 0)
@@ -146,9 +146,9 @@ func (t *tracer) load(host trace.Group, cycles []Cycle) {
 		t.Counter(host, "KV in use", "pages", c.Retired, float64(c.PagesUsed))
 		t.Counter(host, "KV cached", "pages", c.Retired, float64(c.PagesCached))
 	}
-	slices.SortStableFunc(steps, func(a, b step) int { return cmp.Compare(a.at, b.at) })
+	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Compare(a.at, b.at) })
 	inFlight := 0
-	for _, s := range steps {
+	for _, s := range changes {
 		inFlight += s.change
 		t.Counter(host, "in flight", "cycles", s.at, float64(inFlight))
 	}

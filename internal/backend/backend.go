@@ -1,8 +1,9 @@
 // Package backend is the seam between the scheduler and the devices.
 //
 // A back end is handed a whole [Cycle], never a tensor operation, so it is free
-// to fuse. It keeps only three things from one cycle to the next: the KV pages,
-// and for each slot a [Sampler] and the tokens that were picked for it.
+// to fuse. It keeps only three things from one cycle to the next: the pages of
+// the paged KV cache, and for each slot (a running sequence) a [Sampler] and the
+// tokens that were sampled for it.
 package backend
 
 import (
@@ -119,7 +120,7 @@ type Info struct {
 	Device      string // as a user names it: "cpu", "opencl:0"
 	Name        string // as its maker names it
 	Driver      string // the driver's version, if there is a driver
-	Method      string // how cycles run: "avx512", "fused", "coils", "portable coils"
+	Method      string // how cycles run: "avx512", "fused" (a megakernel), "coils", "portable coils"
 	Tuning      string // where the kernels' settings came from, if it has any
 	WeightBytes int64
 	PageBytes   int64
@@ -135,8 +136,8 @@ type Limits struct {
 	Picks      int // most picks in a cycle; at least Rows
 	TopEntries int // largest sum of Pick.Top over a cycle; at least the vocabulary
 
-	// Chunk is the number of prompt rows that a cycle can take beside decoding
-	// rows without stalling those streams for long.
+	// Chunk is the chunk size of chunked prefill: the number of prompt rows that a
+	// cycle can take beside decode rows without delaying those for long.
 	Chunk int
 	// Depth is the number of cycles in flight that keeps the device busy. A
 	// back end accepts any number.

@@ -48,7 +48,7 @@ type Start struct {
 	Prompt []int32
 }
 
-// A Copy duplicates a KV page, for a sequence that forks inside it.
+// A Copy duplicates a KV page, for a sequence that forks inside it (copy on write).
 type Copy struct{ From, To int32 }
 
 // A Run is consecutive positions of one sequence, a row for each token.
@@ -56,9 +56,9 @@ type Run struct {
 	Slot     int
 	Position int // of the first token
 	Tokens   []int32
-	// Pages holds the sequence's KV pages from position 0 to at least the end
-	// of the run. Earlier cycles filled the positions before the run. No other
-	// run of this cycle names a page that this run writes.
+	// Pages is the sequence's page table, from position 0 to at least the end of
+	// the run. Earlier cycles filled the positions before the run. No other run of
+	// this cycle uses a page that this run writes.
 	Pages []int32
 }
 

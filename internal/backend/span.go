@@ -37,7 +37,7 @@ type Span struct {
 	Stage int // which of several chained back ends ran it
 
 	// Queued and Submitted are set where the span is an OpenCL command, or the
-	// first phase of a fused launch.
+	// first phase of a megakernel.
 	Queued, Submitted time.Time
 	Start, End        time.Time
 }

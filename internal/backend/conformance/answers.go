@@ -11,16 +11,16 @@ import (
 // Answers remembers what the reference has computed, which is most of the time
 // that the Large tier takes. The zero value is ready. It serves one call of
 // [Run] at a time.
-type Answers struct{ sheets map[sheetKey]*sheet }
+type Answers struct{ trees map[treeKey]*answerTree }
 
-type sheetKey struct {
+type treeKey struct {
 	config  model.Config
 	weights weights
 }
 
-func (a *Answers) sheet(s subject) (*sheet, error) {
-	key := sheetKey{s.config, s.weights}
-	if known := a.sheets[key]; known != nil {
+func (a *Answers) tree(s subject) (*answerTree, error) {
+	key := treeKey{s.config, s.weights}
+	if known := a.trees[key]; known != nil {
 		return known, nil
 	}
 	checkpoint, err := s.checkpoint()
@@ -32,15 +32,15 @@ func (a *Answers) sheet(s subject) (*sheet, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.sheets == nil {
-		a.sheets = map[sheetKey]*sheet{}
+	if a.trees == nil {
+		a.trees = map[treeKey]*answerTree{}
 	}
-	a.sheets[key] = &sheet{model: m, states: map[edge]*reference.State{}, predictions: map[*reference.State]*prediction{}}
-	return a.sheets[key], nil
+	a.trees[key] = &answerTree{model: m, states: map[edge]*reference.State{}, predictions: map[*reference.State]*prediction{}}
+	return a.trees[key], nil
 }
 
-// A sheet holds one model's answers, as a tree of all the sequences so far.
-type sheet struct {
+// An answerTree holds one model's answers, as a tree of all the sequences so far.
+type answerTree struct {
 	model       *reference.Model
 	states      map[edge]*reference.State
 	pending     []*reference.State // in states, but not computed yet
@@ -61,7 +61,7 @@ type prediction struct {
 
 // follow returns the state of a token after another state. It is filled in by
 // the next call of compute.
-func (s *sheet) follow(before *reference.State, token int32) *reference.State {
+func (s *answerTree) follow(before *reference.State, token int32) *reference.State {
 	e := edge{before, token}
 	if s.states[e] == nil {
 		s.states[e] = before.Next(token)
@@ -70,7 +70,7 @@ func (s *sheet) follow(before *reference.State, token int32) *reference.State {
 	return s.states[e]
 }
 
-func (s *sheet) compute() {
+func (s *answerTree) compute() {
 	if len(s.pending) > 0 {
 		s.model.Forward(s.pending)
 		s.pending = nil
@@ -78,7 +78,7 @@ func (s *sheet) compute() {
 }
 
 // predict makes sure that the states have predictions.
-func (s *sheet) predict(states []*reference.State) {
+func (s *answerTree) predict(states []*reference.State) {
 	var missing []*reference.State
 	for _, state := range states {
 		if s.predictions[state] == nil {

@@ -103,12 +103,12 @@ func (s subject) run(t *testing.T, open Open, p model.Precision, tier Tier, answ
 		usable := true
 		t.Run(c.name, func(t *testing.T) {
 			usable = false
-			sheet, err := answers.sheet(s)
+			tree, err := answers.tree(s)
 			must(t, "loading the reference", err)
 			if b == nil {
 				b = s.open(t, open, config)
 			}
-			r := newRig(t, b, s, config, tier, sheet)
+			r := newRig(t, b, s, config, tier, tree)
 			defer func() { usable = r.settle() }()
 			r.play(c)
 		})

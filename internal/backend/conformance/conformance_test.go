@@ -43,31 +43,31 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"one-pass variance", "extremes", model.F32, "large_mean_in_prompt"},
 		{"bare exp", "extremes", model.F16, "decode"},
 		{"bare exp", "low_logits", model.F16, "ties_in_rank"},
-		{"ties to the highest id", "steps", model.F16, "ties_in_rank"},
-		{"ties to the highest id", "steps", model.F16, "samplers_alone"},
-		{"start keeps counts", "steps", model.F16, "samplers_alone"},
-		{"prompt counts as sampled", "steps", model.F16, "samplers_alone"},
+		{"ties to the highest id", "fixed_logits", model.F16, "ties_in_rank"},
+		{"ties to the highest id", "fixed_logits", model.F16, "samplers_alone"},
+		{"start keeps counts", "fixed_logits", model.F16, "samplers_alone"},
+		{"prompt counts as sampled", "fixed_logits", model.F16, "samplers_alone"},
 		{"repetition ignores sign", "odd", model.F16, "samplers_alone"},
-		{"samples padding", "steps", model.F16, "samplers_alone"},
-		{"top-k keeps one more", "steps", model.F16, "samplers_alone"},
-		{"top-p before top-k", "steps", model.F16, "samplers_together"},
-		{"top-p before top-k", "steps", model.F16, "chi_square"},
-		{"top-p keeps one more at the edge", "steps", model.F16, "top_p_at_exact_mass"},
-		{"no min-p", "steps", model.F16, "samplers_together"},
+		{"samples padding", "fixed_logits", model.F16, "samplers_alone"},
+		{"top-k keeps one more", "fixed_logits", model.F16, "samplers_alone"},
+		{"top-p before top-k", "fixed_logits", model.F16, "samplers_together"},
+		{"top-p before top-k", "fixed_logits", model.F16, "chi_square"},
+		{"top-p keeps one more at the edge", "fixed_logits", model.F16, "top_p_at_exact_mass"},
+		{"no min-p", "fixed_logits", model.F16, "samplers_together"},
 		{"draws at the row's position", "round", model.Int8, "decode_in_flight"},
 	} {
 		t.Run(test.fault, func(t *testing.T) {
 			all := subjects(Normal)
 			s := all[slices.IndexFunc(all, func(s subject) bool { return s.name == test.model })]
 			c := s.cases[slices.IndexFunc(s.cases, func(c testCase) bool { return c.name == test.by })]
-			sheet, err := answers.sheet(s)
+			tree, err := answers.tree(s)
 			must(t, "loading the reference", err)
 			config := s.backend
 			config.Weights = test.precision
 			failures := func(fault string) string {
 				b, witness := s.open(t, openToy(fault), config), &witness{TB: t, name: c.name}
 				var wg sync.WaitGroup
-				wg.Go(func() { newRig(witness, b, s, config, Normal, sheet).play(c) })
+				wg.Go(func() { newRig(witness, b, s, config, Normal, tree).play(c) })
 				wg.Wait()
 				return witness.failures.String()
 			}

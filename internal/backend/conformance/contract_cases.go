@@ -9,8 +9,8 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-// lifeCases cover what the seam promises beside right numbers.
-func lifeCases() []testCase {
+// contractCases cover what the seam promises beside right numbers.
+func contractCases() []testCase {
 	return []testCase{
 		{"info", info},
 		{"same_bits_again", sameBitsAgain},
@@ -19,8 +19,8 @@ func lifeCases() []testCase {
 	}
 }
 
-// leastCases run with one slot and the least memory. The last must stay last.
-func leastCases() []testCase {
+// leastMemoryCases run with one slot and the least memory. The last must stay last.
+func leastMemoryCases() []testCase {
 	return []testCase{
 		{"info", info},
 		{"whole_context", func(r *rig) {

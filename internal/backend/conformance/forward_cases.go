@@ -19,7 +19,7 @@ func forwardCases() []testCase {
 		{"several_prompts", severalPrompts},
 		{"fullest_cycle", fullestCycle},
 		{"picks_in_any_order", picksInAnyOrder},
-		{"top", top},
+		{"top", topN},
 		{"shared_prefix", sharedPrefix},
 	}
 }
@@ -87,7 +87,7 @@ func fullestCycle(r *rig) {
 	c := new(backend.Cycle)
 	for ; rows > 0; rows -= length {
 		if r.tier == Large {
-			r.sequences %= 2 // two texts: each new row costs the reference a pass over the head
+			r.sequences %= 2 // two texts: each new row costs the reference a pass over the LM head
 		}
 		r.score(c, r.sequence(), min(rows, length))
 	}
@@ -108,7 +108,7 @@ func picksInAnyOrder(r *rig) {
 	r.run(c)
 }
 
-func top(r *rig) {
+func topN(r *rig) {
 	vocab := r.model.Vocab
 	scored, sampled := r.sequence(), r.prompt(2, backend.Sampler{Temperature: 0.7, TopK: 3, Seed: 1})
 	for _, n := range []int{1, 2, 5, 20, 33, 257, 950, vocab - 1, vocab} {
@@ -231,8 +231,8 @@ func notFiniteCases() []testCase {
 func failsAlone(r *rig) {
 	for _, sampler := range []backend.Sampler{{}, {Temperature: 1}, {Temperature: 1, TopK: 40, TopP: 0.9, Repetition: 1.2}} {
 		before, bad, after := r.prompt(3, sampler), r.sequence(), r.prompt(4, sampler)
-		bad.text[hollowPosition] = hollowToken
-		r.prefill(bad, hollowPosition)
+		bad.text[zeroRowPosition] = zeroRowToken
+		r.prefill(bad, zeroRowPosition)
 		c := r.decode(new(backend.Cycle), onDevice, before)
 		r.start(c, bad, 1, sampler)
 		r.run(r.decode(c, onDevice, after))

@@ -21,7 +21,7 @@ type oracle struct {
 	model      model.Config
 	config     backend.Config
 	first, end int // the back end's blocks
-	sheet      *sheet
+	tree       *answerTree
 
 	relativeError, logitError float64
 
@@ -39,10 +39,10 @@ type slot struct {
 	picked  map[int]int32 // by position
 }
 
-func newOracle(t testing.TB, s subject, config backend.Config, sheet *sheet) oracle {
+func newOracle(t testing.TB, s subject, config backend.Config, tree *answerTree) oracle {
 	first, end := config.Range(s.config)
 	return oracle{
-		t: t, model: s.config, config: config, first: first, end: end, sheet: sheet,
+		t: t, model: s.config, config: config, first: first, end: end, tree: tree,
 		relativeError: relativeError(s.config, config.Weights),
 		logitError:    logitError(s, config.Weights),
 		pages:         map[int32][backend.PageSize]*reference.State{},
@@ -67,7 +67,7 @@ func (o *oracle) rows(c *backend.Cycle) []*reference.State {
 			if token == backend.LastPick {
 				token = o.slots[run.Slot].picked[position]
 			}
-			state = o.sheet.follow(state, token)
+			state = o.tree.follow(state, token)
 			rows = append(rows, state)
 
 			id := run.Pages[position/backend.PageSize]
@@ -76,7 +76,7 @@ func (o *oracle) rows(c *backend.Cycle) []*reference.State {
 			o.pages[id] = page
 		}
 	}
-	o.sheet.compute()
+	o.tree.compute()
 	return rows
 }
 
@@ -118,7 +118,7 @@ func (o *oracle) judge(c *backend.Cycle) {
 			predicted = append(predicted, rows[pick.Row])
 		}
 	}
-	o.sheet.predict(predicted)
+	o.tree.predict(predicted)
 	var slots []*slot // of each row
 	for _, run := range c.Runs {
 		slots = append(slots, slices.Repeat([]*slot{o.slots[run.Slot]}, len(run.Tokens))...)

@@ -20,7 +20,7 @@ func (o *oracle) judgePick(pick backend.Pick, got *backend.Result, row *referenc
 	if got.Token < 0 || int(got.Token) >= ids {
 		return fmt.Errorf("token %d is not among the %d ids", got.Token, ids)
 	}
-	want := o.sheet.predictions[row]
+	want := o.tree.predictions[row]
 	if pick.Want == backend.WantSample {
 		// Later cycles may use the token, whatever else is wrong.
 		defer func() { slot.picked[row.Position+1] = got.Token }()

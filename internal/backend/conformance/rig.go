@@ -27,11 +27,11 @@ type rig struct {
 	lost                 bool
 }
 
-func newRig(t testing.TB, b backend.Backend, s subject, config backend.Config, tier Tier, sheet *sheet) *rig {
+func newRig(t testing.TB, b backend.Backend, s subject, config backend.Config, tier Tier, tree *answerTree) *rig {
 	name := fnv.New64a()
 	name.Write([]byte(path.Base(t.Name())))
 	r := &rig{
-		oracle:  newOracle(t, s, config, sheet),
+		oracle:  newOracle(t, s, config, tree),
 		backend: b,
 		limits:  b.Info().Limits,
 		tier:    tier,

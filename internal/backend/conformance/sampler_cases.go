@@ -106,12 +106,12 @@ func samplersTogether(r *rig) {
 	r.generate(steps, 2, all...)
 }
 
-// stepCases run on logits that are exact and full of ties, so they leave a
+// fixedLogitCases run on logits that are exact and full of ties, so they leave a
 // filter's edge and the order of equals no margin.
-func stepCases() []testCase {
+func fixedLogitCases() []testCase {
 	return []testCase{
 		{"ties_in_rank", tiesInRank},
-		{"ties_in_top", top},
+		{"ties_in_top", topN},
 		{"samplers_alone", samplersAlone},
 		{"samplers_together", samplersTogether},
 		{"top_p_at_exact_mass", topPAtExactMass},
@@ -190,8 +190,8 @@ func topPAtExactMass(r *rig) {
 func chiSquare(r *rig) {
 	const n = 1000
 	row := r.rows(&backend.Cycle{Runs: []backend.Run{{Tokens: []int32{0}, Pages: []int32{0}}}})
-	r.sheet.predict(row)
-	logits := r.sheet.predictions[row[0]].logits[:r.sampled]
+	r.tree.predict(row)
+	logits := r.tree.predictions[row[0]].logits[:r.sampled]
 
 	for _, sampler := range []backend.Sampler{{Temperature: 1}, {Temperature: 0.7, TopK: 40, TopP: 0.9}} {
 		kept := (&slot{sampler: &sampler}).contenders(logits)

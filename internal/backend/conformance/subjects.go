@@ -34,7 +34,7 @@ func subjects(tier Tier) []subject {
 		f16    = all[1:2]
 		narrow = all[1:]
 	)
-	whole := slices.Concat(forwardCases(), decodeCases(), samplerCases(), lifeCases())
+	whole := slices.Concat(forwardCases(), decodeCases(), samplerCases(), contractCases())
 	shapeOnly := slices.Concat(forwardCases(), decodeCases())
 
 	switch tier {
@@ -54,7 +54,7 @@ func subjects(tier Tier) []subject {
 			{"small", small, random, slots, 0, all, whole},
 			{"xl", shape(1600, 25, 6400, 1, 3001, 200), random, slots, 0, narrow, shapeOnly},
 			{"width1088", shape(1088, 17, 4352, 1, 1009, 100), random, slots, 0, f16, shapeOnly},
-			{"steps", small, steps, backend.Config{Slots: 66}, 50250, f16, stepCases()},
+			{"fixed_logits", small, fixedLogits, backend.Config{Slots: 66}, 50250, f16, fixedLogitCases()},
 		}
 	}
 
@@ -74,16 +74,16 @@ func subjects(tier Tier) []subject {
 		{"odd", odd, random, backend.Config{Slots: 42}, 301, all, whole},
 		{"head80", head80, random, slots, 0, f32, shapeOnly},
 		{"head7", head7, random, slots, 0, f32, shapeOnly},
-		{"least_memory", odd, random, backend.Config{Slots: 1, KVBytes: 1}, 0, f32, leastCases()},
+		{"least_memory", odd, random, backend.Config{Slots: 1, KVBytes: 1}, 0, f32, leastMemoryCases()},
 		{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, 0, all, rangeCases()},
 		{"middle_block", odd, random, backend.Config{Slots: 4, FirstBlock: 1, Blocks: 1}, 0, all, rangeCases()},
 		{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, all, ending},
 		{"last_round_block", round, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, narrow, ending},
-		{"steps", round, steps, backend.Config{Slots: 42}, 1024, floats, stepCases()},
-		{"int8_steps", round, steps, backend.Config{Slots: 42}, 1024, all[2:], tieCases()},
-		{"low_logits", round, lowSteps, slots, 0, floats, tieCases()},
+		{"fixed_logits", round, fixedLogits, backend.Config{Slots: 42}, 1024, floats, fixedLogitCases()},
+		{"int8_fixed_logits", round, fixedLogits, backend.Config{Slots: 42}, 1024, all[2:], tieCases()},
+		{"low_logits", round, lowLogits, slots, 0, floats, tieCases()},
 		{"extremes", round, extremes, slots, 0, all, extremeCases()},
-		{"not_finite", bare, hollow, slots, 0, f16, notFiniteCases()},
+		{"not_finite", bare, zeroRow, slots, 0, f16, notFiniteCases()},
 	}
 }
 

@@ -13,8 +13,8 @@ const deviations = 6
 // relativeError bounds the root mean square of the error in a residual stream or
 // a hidden state, as a share of the root mean square of its values.
 //
-// Rounding one operand of a product adds a relative error u to its result. The
-// errors of a block's four products and of the head are independent, so they
+// Rounding one operand of a matmul adds a relative error u to its result. The
+// errors of a block's four matmuls and of the LM head are independent, so they
 // grow as the root of their number. Attention amplifies the error of a query or
 // a key by the deviation of its scores, which is 1.5 in these models.
 func relativeError(c model.Config, p model.Precision) float64 {
@@ -40,7 +40,7 @@ func relativeError(c model.Config, p model.Precision) float64 {
 func logitError(s subject, p model.Precision) float64 {
 	const spread = 2.6 // the deviation of model.Random's logits
 	switch {
-	case s.weights != steps && s.weights != lowSteps:
+	case s.weights != fixedLogits && s.weights != lowLogits:
 		return spread * relativeError(s.config, p)
 	case p == model.Int8:
 		return 7.0 / 127 / 2 // half a step of the highest logit

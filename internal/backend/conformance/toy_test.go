@@ -149,7 +149,7 @@ func (y *toy) coil(b int, x []float32, pages []int32, position int) []float32 {
 	attended, scores := make([]float32, width), make([]float32, len(past))
 	for head := 0; head < width; head += size {
 		for p := range scores {
-			scores[p] = scale * product(qkv[head:head+size], past[p][width+head:])
+			scores[p] = scale * dot(qkv[head:head+size], past[p][width+head:])
 		}
 		total := y.logSumExp(scores)
 		for p, score := range scores {
@@ -204,7 +204,7 @@ func (y *toy) norm(name string, x []float32) []float32 {
 func (y *toy) linear(name string, x []float32) []float32 {
 	x, out := y.round(x, y.config.Weights), slices.Clone(y.w[name+".bias"][0])
 	for o, weights := range y.w[name+".weight"] {
-		out[o] += product(x, weights)
+		out[o] += dot(x, weights)
 	}
 	return out
 }
@@ -323,7 +323,7 @@ func (y *toy) draw(s *slot, logits []float32, position int) int32 {
 
 func exp(x float32) float32 { return float32(math.Exp(float64(x))) }
 
-func product(x, weights []float32) (total float32) {
+func dot(x, weights []float32) (total float32) {
 	for i, w := range weights[:len(x)] {
 		total += x[i] * w
 	}

@@ -17,28 +17,28 @@ import (
 type weights int
 
 const (
-	random   weights = iota // model.Random's; the others are edits of these
-	steps                   // every row has the same logits: multiples of ⅛, with many ties
-	lowSteps                // the same less 120, as low as GPT-2's, where a bare exp gives 0
-	extremes                // the values that break careless arithmetic
-	hollow                  // one row of zeros, which a norm with no epsilon turns into NaN
+	random      weights = iota // model.Random's; the others are edits of these
+	fixedLogits                // every row has the same logits: multiples of ⅛, with many ties
+	lowLogits                  // the same less 120, as low as GPT-2's, where a bare exp gives 0
+	extremes                   // the values that break careless arithmetic
+	zeroRow                    // one row of zeros, which a norm with no epsilon turns into NaN
 )
 
 // Places that the edits single out.
 const (
 	outlierPosition = 3  // in extremes, has one value of 2,000, as position 0 has
 	offsetPosition  = 40 // in extremes, has a mean of 100 deviations
-	hollowPosition  = 5  // in hollow, with hollowToken
-	hollowToken     = 2
+	zeroRowPosition = 5  // in zeroRow, with zeroRowToken
+	zeroRowToken    = 2
 )
 
-// zeroTokens returns the ids whose logit in steps is 0, from all over the
+// zeroTokens returns the ids whose logit in fixedLogits is 0, from all over the
 // vocabulary.
 func zeroTokens(vocab int) []int32 {
 	return []int32{int32(vocab - 20), 1, int32(vocab / 3), 64}
 }
 
-// peakTokens returns the ids that share the highest logit in steps. The last is
+// peakTokens returns the ids that share the highest logit in fixedLogits. The last is
 // a row of padding.
 func peakTokens(vocab int) []int32 {
 	return []int32{291, 292, int32(vocab / 2), int32(vocab - 30), int32(vocab - 1)}
@@ -54,15 +54,15 @@ func (s subject) checkpoint() (*model.Checkpoint, error) {
 		return nil, err
 	}
 	switch s.weights {
-	case steps:
+	case fixedLogits:
 		w.fixLogits(0)
-	case lowSteps:
+	case lowLogits:
 		w.fixLogits(-120)
 	case extremes:
 		w.addExtremes(s.config)
-	case hollow:
-		clear(w["wte.weight"][hollowToken])
-		clear(w["wpe.weight"][hollowPosition])
+	case zeroRow:
+		clear(w["wte.weight"][zeroRowToken])
+		clear(w["wpe.weight"][zeroRowPosition])
 	}
 	return w.checkpoint(s.config)
 }
@@ -71,21 +71,21 @@ func (s subject) checkpoint() (*model.Checkpoint, error) {
 type tensors map[string][][]float32
 
 // fixLogits makes the last norm give (1, 0, 0, …) whatever its input, so the
-// head's first column is the logits, exactly, at f16 too.
+// LM head's first column is the logits, exactly, at f16 too.
 func (w tensors) fixLogits(offset float32) {
 	clear(w["ln_f.weight"][0])
 	clear(w["ln_f.bias"][0])
 	w["ln_f.bias"][0][0] = 1
-	head, rng := w["wte.weight"], rand.New(rand.NewPCG(1, 1))
-	for _, row := range head {
+	lmHead, rng := w["wte.weight"], rand.New(rand.NewPCG(1, 1))
+	for _, row := range lmHead {
 		clear(row)
 		row[0] = offset + float32(rng.IntN(32)+rng.IntN(32)-16)/8
 	}
-	for _, id := range zeroTokens(len(head)) {
-		head[id][0] = offset
+	for _, id := range zeroTokens(len(lmHead)) {
+		lmHead[id][0] = offset
 	}
-	for _, id := range peakTokens(len(head)) {
-		head[id][0] = offset + 7
+	for _, id := range peakTokens(len(lmHead)) {
+		lmHead[id][0] = offset + 7
 	}
 }
 

@@ -15,10 +15,10 @@ import (
 
 // A Model is a checkpoint's weights, unrounded. It is safe for concurrent use.
 type Model struct {
-	config                  model.Config
-	tokens, positions, head matrix
-	blocks                  []block
-	lastNorm                layer
+	config                    model.Config
+	tokens, positions, lmHead matrix
+	blocks                    []block
+	lastNorm                  layer
 }
 
 type (
@@ -42,9 +42,9 @@ func Load(c *model.Checkpoint) (*Model, error) {
 		return layer{tensor(name + ".weight"), slices.Concat(tensor(name + ".bias")...)}
 	}
 	m := &Model{config: c.Config(), tokens: tensor("wte.weight"), positions: tensor("wpe.weight"), lastNorm: pair("ln_f")}
-	m.head = m.tokens
+	m.lmHead = m.tokens
 	if m.config.UntiedHead {
-		m.head = tensor("lm_head.weight")
+		m.lmHead = tensor("lm_head.weight")
 	}
 	for b := range m.config.Blocks {
 		h := fmt.Sprintf("h.%d.", b)
@@ -126,7 +126,7 @@ func (m *Model) Logits(states []*State) [][]float64 {
 	for i, s := range states {
 		hidden[i] = s.Hidden
 	}
-	return layer{m.head, make([]float32, len(m.head))}.apply(hidden)
+	return layer{m.lmHead, make([]float32, len(m.lmHead))}.apply(hidden)
 }
 
 // LogSumExp returns what to take from logits to make them log-probabilities.

@@ -1,5 +1,5 @@
-// Package stages is the back end that chains others, each of which holds a
-// range of the model's blocks.
+// Package stages is pipeline parallelism: a back end that chains others, each of
+// which holds a range of the model's blocks.
 //
 // A cycle passes through the stages as a micro-batch. Each stage has a goroutine
 // that starts a micro-batch as soon as its input is there, so with several in
@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// depthPerMicroBatch micro-batches for each device leave a burst of work idle for
-	// less than an eighth of its time: (lanes − 1) / (depth + lanes − 1).
-	depthPerMicroBatch = 8
+	// depthPerDevice is the micro-batches in flight for each device. It keeps the
+	// pipeline bubble, (devices − 1) / (depth + devices − 1), under an eighth.
+	depthPerDevice = 8
 	// queueLength micro-batches may wait for a stage before Submit blocks.
 	queueLength = 256
 )
@@ -32,8 +32,8 @@ type Stage struct {
 	// Device is the same for stages that share a device. They take turns at it.
 	Device int
 	// OnHost says that the device is the host's own processor. Its driver may
-	// compute inside Submit, so a second micro-batch would hold back the first
-	// one's result, and a group of streams would catch up with the next.
+	// compute inside Submit, where a second micro-batch would delay the first one's
+	// result. So it is given one at a time.
 	OnHost bool
 }
 
@@ -102,9 +102,9 @@ func describe(stages []Stage) backend.Info {
 	}
 	all.Device, all.Name = strings.Join(ids, ","), strings.Join(names, ", ")
 	if len(stages) > 1 {
-		// Even on one device, the first stage cannot see the last one's pick.
+		// Even on one device, the first stage cannot see what the last one sampled.
 		all.MicroBatches = max(len(seen), 2)
-		all.Depth = depthPerMicroBatch * all.MicroBatches
+		all.Depth = depthPerDevice * all.MicroBatches
 	}
 	return all
 }

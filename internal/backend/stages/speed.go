@@ -16,7 +16,7 @@ const (
 // Speed returns how many rows a second a device takes through one block of a
 // model that has at least three. It opens a back end for that block and closes it.
 func Speed(m model.Config, config backend.Config, open func(backend.Config) (backend.Backend, error)) (speed float64, err error) {
-	// A middle block needs neither the embedding nor the head.
+	// A middle block needs neither the embedding nor the LM head.
 	config.FirstBlock, config.Blocks, config.KVBytes = 1, 1, 1
 	b, err := open(config)
 	if err != nil {

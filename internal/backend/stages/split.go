@@ -21,7 +21,7 @@ type Placement struct {
 	Devices []Device
 	On      []int // for each stage, the index of its device
 	// Bytes returns the least memory that a range of blocks takes on a device,
-	// with the embedding or the head if the range starts or ends the model. It
+	// with the embedding or the LM head if the range starts or ends the model. It
 	// is not asked about a device with no limit.
 	Bytes func(device, firstBlock, blocks int) int64
 }

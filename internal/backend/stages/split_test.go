@@ -12,8 +12,8 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// gpt2 places GPT-2 small, whose head is as much work as 5.45 blocks. A block
-// takes 10 bytes here, and the embedding and the head 50 each.
+// gpt2 places GPT-2 small, whose LM head is as much work as 5.45 blocks. A block
+// takes 10 bytes here, and the embedding and the LM head 50 each.
 func gpt2(on []int, devices ...Device) Placement {
 	return Placement{
 		Model: model.Config{Vocab: 50257, Width: 768, Inner: 3072, Blocks: 12}, Devices: devices, On: on,
@@ -36,7 +36,7 @@ func TestSplit(t *testing.T) {
 		placement Placement
 		want      []int
 	}{
-		"the head counts":          {gpt2([]int{0, 1}, plain, plain), []int{9, 3}},
+		"the LM head counts":       {gpt2([]int{0, 1}, plain, plain), []int{9, 3}},
 		"speed counts":             {gpt2([]int{0, 1}, plain, Device{Speed: 3}), []int{4, 8}},
 		"every stage has a block":  {gpt2([]int{0, 1}, plain, Device{Speed: 1000}), []int{1, 11}},
 		"memory outranks speed":    {gpt2([]int{0, 1}, plain, Device{Speed: 1000, Memory: 100}), []int{7, 5}},

@@ -23,7 +23,7 @@ func (s *Server) embeddings(c *call) error {
 	if err := o.err(); err != nil {
 		return err
 	}
-	leave, err := s.line.enter(c.model)
+	leave, err := s.waiting.enter(c.model)
 	if err != nil {
 		return err
 	}

@@ -64,9 +64,9 @@ func (m *servedModel) forEach(ctx context.Context, count int, call func(ctx cont
 
 // generate runs a job, and calls take on this goroutine with each piece and whether
 // another is ready. The model never waits for take, so a client that stops reading
-// holds no place in it.
+// holds no slot in it.
 func (s *Server) generate(c *call, j *job, take func(p piece, more bool) error) error {
-	leave, err := s.line.enter(c.model)
+	leave, err := s.waiting.enter(c.model)
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func TestProbesAnswerWhileTheModelLoads(t *testing.T) {
 	}
 }
 
-func TestTheLineCountsRequestsAndThenGives429(t *testing.T) {
+func TestTheWaitLimitCountsRequestsAndThenGives429(t *testing.T) {
 	f := start(t, openNarrow(t), Options{MaxWaiting: 2})
 	_, cancelRunning := f.begin(completionsPath, endless)
 	defer cancelRunning()

@@ -20,7 +20,7 @@ type metrics struct {
 }
 
 func newMetrics(s *Server) *metrics {
-	// From a token on a GPU to a long wait in the line: 0.1 ms to 105 s.
+	// From a token on a GPU to a long wait in the queue: 0.1 ms to 105 s.
 	seconds := func(name, help string) prometheus.HistogramOpts {
 		return prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(1e-4, 2, 21)}
 	}
@@ -78,7 +78,7 @@ func (l loadCollector) Collect(out chan<- prometheus.Metric) {
 		{"gptpipe_generated_tokens_total", "Sampled tokens.", counter, float64(stats.GeneratedTokens), nil},
 		{"gptpipe_kv_cached_ratio", "Share of the KV pages that only keep a prefix for reuse.", gauge, float64(stats.PagesCached) / pages, nil},
 		// Routers such as llm-d read these four under vLLM's names.
-		{"vllm:num_requests_waiting", "Requests in the line.", gauge, float64(l.server.line.waiting(m)), named},
+		{"vllm:num_requests_waiting", "Requests in the line.", gauge, float64(l.server.waiting.count(m)), named},
 		{"vllm:num_requests_running", "Sequences that are running.", gauge, float64(stats.Running), named},
 		{"vllm:kv_cache_usage_perc", "Share of the KV pages that running sequences hold, from 0 to 1.", gauge, float64(stats.PagesUsed) / pages, named},
 		{"vllm:cache_config_info", "Positions in a KV page, and the number of pages.", gauge, 1, layout},

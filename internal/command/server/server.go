@@ -2,7 +2,7 @@
 // API of package gpt and nothing beneath it.
 //
 // A request passes routes.go (key, readiness, log), its route's reader
-// (object.go, prompts.go, sampling.go), the line (line.go) and the model
+// (object.go, prompts.go, sampling.go), the limit on waiting (waiting.go) and the model
 // (generation.go). Handlers return errors; failure.go gives them OpenAI's form.
 package server
 
@@ -59,7 +59,7 @@ type Server struct {
 	options  Options
 	timeouts timeouts
 	metrics  *metrics
-	line     line
+	waiting  waitLimit
 	profiles profiles
 	model    atomic.Pointer[servedModel]
 	loaded   chan struct{} // closed once model is set
@@ -83,15 +83,15 @@ func New(options Options) *Server {
 			header: 10 * time.Second, request: time.Minute, write: 30 * time.Second, idle: 2 * time.Minute,
 			loading: 10 * time.Second,
 		},
-		loaded: make(chan struct{}),
-		line:   line{limit: cmp.Or(options.MaxWaiting, DefaultMaxWaiting)},
+		loaded:  make(chan struct{}),
+		waiting: waitLimit{limit: cmp.Or(options.MaxWaiting, DefaultMaxWaiting)},
 	}
 	s.metrics = newMetrics(s)
 	return s
 }
 
 // SetModel makes the server ready, and may be called once. The model stays the
-// caller's, to close after Serve. It needs no MaxWaiting: the server keeps the line.
+// caller's, to close after Serve. It needs no MaxWaiting: the server limits waiting itself.
 func (s *Server) SetModel(m *gpt.Model) {
 	s.model.Store(newServedModel(m))
 	close(s.loaded)

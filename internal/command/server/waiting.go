@@ -7,39 +7,39 @@ import (
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
-// A line limits the requests that wait for the model. The model does the queueing,
+// A waitLimit limits the requests that wait for the model. The model does the queueing,
 // but it counts calls, and one request may make thousands.
-type line struct {
+type waitLimit struct {
 	limit int
 
-	mu     sync.Mutex
-	silent int // requests that have had no output yet: waiting, or in their prompt
+	mu         sync.Mutex
+	unanswered int // requests that have had no output yet: waiting, or in prefill
 }
 
 // enter returns a function to call at the request's first output, and at its end.
-func (l *line) enter(m *servedModel) (leave func(), err error) {
+func (l *waitLimit) enter(m *servedModel) (leave func(), err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waitingOf(m) >= l.limit {
+	if l.countLocked(m) >= l.limit {
 		return nil, fmt.Errorf("%w: %d requests are waiting, which is the limit; try again shortly", gpt.ErrBusy, l.limit)
 	}
-	l.silent++
+	l.unanswered++
 	return sync.OnceFunc(func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.silent--
+		l.unanswered--
 	}), nil
 }
 
-func (l *line) waiting(m *servedModel) int {
+func (l *waitLimit) count(m *servedModel) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.waitingOf(m)
+	return l.countLocked(m)
 }
 
-// waitingOf takes no more of the silent requests than the model has calls waiting.
-// In a burst they may not have reached it yet, but those that it has no room to
-// run are waiting all the same.
-func (l *line) waitingOf(m *servedModel) int {
-	return max(min(l.silent, m.Stats().Waiting), l.silent-m.info.MaxRunning)
+// countLocked estimates how many unanswered requests are waiting, and not in
+// prefill: no more than the model has calls waiting. In a burst they may not have
+// reached the model yet, so those beyond MaxRunning count in any case.
+func (l *waitLimit) countLocked(m *servedModel) int {
+	return max(min(l.unanswered, m.Stats().Waiting), l.unanswered-m.info.MaxRunning)
 }

@@ -17,7 +17,7 @@ func goodLog(number int, arm Arm) *runLog {
 		setup: &setup{Weights: gpt.F32},
 		calls: []call{
 			{Task: generator, Thread: 1, Start: 10, End: 50, Ending: finished,
-				Tokens: []int32{4, 5, 6}, LogProbs: []float32{-1, -2, -3}, Leads: []float32{1, 0.001, 1}},
+				Tokens: []int32{4, 5, 6}, LogProbs: []float32{-1, -2, -3}, Margins: []float32{1, 0.001, 1}},
 			{Task: "embed", Thread: 2, Start: 20, End: 30, Ending: finished, Embedding: []float32{0.6, 0.8}},
 			{Task: canceller, Thread: 3, Start: 40, End: 60, Ending: cancelled},
 		},

@@ -44,7 +44,7 @@ func (a *auditor) compareCall(got call, arm Arm) error {
 	}
 	for i := range min(len(got.Tokens), len(got.LogProbs), len(want.Tokens), len(want.LogProbs)) {
 		if got.Tokens[i] != want.Tokens[i] {
-			if i < len(want.Leads) && float64(want.Leads[i]) < a.bounds.logProb {
+			if i < len(want.Margins) && float64(want.Margins[i]) < a.bounds.logProb {
 				return nil // a near-tie, after which the texts have nothing in common
 			}
 			return fmt.Errorf("token %d is %d, and alone %d", i, got.Tokens[i], want.Tokens[i])

@@ -66,7 +66,7 @@ type call struct {
 
 	Tokens    []int32   `json:"tokens,omitempty"`
 	LogProbs  []float32 `json:"logprobs,omitempty"`
-	Leads     []float32 `json:"leads,omitempty"` // of each sampled token over the next best, when alone
+	Margins   []float32 `json:"leads,omitempty"` // of each sampled token over the next best, when alone
 	Embedding []float32 `json:"embedding,omitempty"`
 }
 

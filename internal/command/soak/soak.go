@@ -107,7 +107,7 @@ func (o Options) launch(ctx context.Context, p plan) (*runLog, error) {
 func (o Options) supervise(ctx context.Context, path string) exit {
 	limited, cancel := context.WithTimeout(ctx, o.Timeout)
 	defer cancel()
-	var output head
+	var output cappedBuffer
 	child := exec.CommandContext(limited, o.Command[0], slices.Concat(o.Command[1:], []string{path})...)
 	child.Stdout, child.Stderr = &output, &output
 	child.WaitDelay = 5 * time.Second
@@ -130,12 +130,12 @@ func (o Options) supervise(ctx context.Context, path string) exit {
 	return e
 }
 
-// head keeps the start of a process's output, where a crash names its cause.
-type head struct{ kept []byte }
+// A cappedBuffer keeps the start of a process's output, where a crash names its cause.
+type cappedBuffer struct{ kept []byte }
 
-func (h *head) Write(p []byte) (int, error) {
+func (b *cappedBuffer) Write(p []byte) (int, error) {
 	const limit = 256 << 10
-	h.kept = append(h.kept, p[:min(len(p), limit-len(h.kept))]...)
+	b.kept = append(b.kept, p[:min(len(p), limit-len(b.kept))]...)
 	return len(p), nil
 }
 

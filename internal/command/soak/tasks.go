@@ -127,7 +127,7 @@ func (w workload) generate(ctx context.Context, c *call, request gpt.Request, mo
 			continue
 		}
 		if w.alone {
-			c.Leads = append(c.Leads, lead(chunk, request.Sampling, len(request.Tokens)+len(c.Tokens)))
+			c.Margins = append(c.Margins, margin(chunk, request.Sampling, len(request.Tokens)+len(c.Tokens)))
 		}
 		c.Tokens, c.LogProbs = append(c.Tokens, chunk.Token), append(c.LogProbs, chunk.LogProb)
 		if !more(len(c.Tokens)) {
@@ -137,10 +137,10 @@ func (w workload) generate(ctx context.Context, c *call, request gpt.Request, mo
 	return nil
 }
 
-// lead returns the margin by which a token was chosen: only where that is small
+// margin returns how far the chosen token led the next best: only where that is small
 // may rounding choose another. At a temperature of 1 the margin includes each
 // token's noise; see [backend.Sampler].
-func lead(chunk gpt.Chunk, s gpt.Sampling, position int) float32 {
+func margin(chunk gpt.Chunk, s gpt.Sampling, position int) float32 {
 	scores := []float64{-math.MaxFloat32 / 2}
 	for _, candidate := range chunk.Top {
 		score := float64(candidate.LogProb)

@@ -32,18 +32,18 @@ func (t *tally) bound() profile.Bound {
 }
 
 // fixedCost estimates the seconds that a span would take with nothing to do. A
-// fused launch has no gaps to show it, because its barriers lie inside the spans.
+// megakernel has no gaps to show it, because its barriers lie inside the spans.
 //
-// The matrix products of a cycle differ only in size, so a least-squares line
-// through them gives the time at size zero. It takes them all, because in a fused
-// launch one product's wait can fall in the phase before it.
+// The matmuls of a cycle differ only in size, so a least-squares line through them
+// gives the time at size zero. It takes them all, because in a megakernel one
+// matmul's wait can fall in the phase before it.
 func (t *tally) fixedCost() float64 {
-	products := []backend.Phase{backend.QKV, backend.Projection, backend.Up, backend.Down}
-	if head := t.phases[backend.Logit].total.flops; head >= 2*t.rows*float64(t.config.Model.Width)*float64(t.config.Model.Vocab) {
-		products = append(products, backend.Logit) // it ran on every row, as the others did
+	matmuls := []backend.Phase{backend.QKV, backend.Projection, backend.Up, backend.Down}
+	if lmHead := t.phases[backend.Logit].total.flops; lmHead >= 2*t.rows*float64(t.config.Model.Width)*float64(t.config.Model.Vocab) {
+		matmuls = append(matmuls, backend.Logit) // it ran on every row, as the others did
 	}
-	var n, flops, seconds, squares, crossed float64 // sums over the products
-	for _, phase := range products {
+	var n, flops, seconds, squares, crossed float64 // sums over the matmuls
+	for _, phase := range matmuls {
 		if a := &t.phases[phase].total; a.spans > 0 {
 			x, y := a.flops/float64(a.spans), a.time.Seconds()/float64(a.spans)
 			n, flops, seconds, squares, crossed = n+1, flops+x, seconds+y, squares+x*x, crossed+x*y

@@ -13,7 +13,7 @@ import (
 const Host = "cpu"
 
 // maxSamples bounds the samples of a device that are kept, and also those that
-// wait for a cycle to explain them.
+// wait to be attributed to a phase.
 const maxSamples = 4096
 
 // A gauge follows one device's telemetry.
@@ -79,12 +79,12 @@ func (r *Recorder) AddReading(device int, reading map[profile.Counter]float64) {
 		r.tallyBatch()
 	}
 	if len(g.pending) > maxSamples {
-		g.settleOldest() // minutes without a cycle
+		g.commitOldest() // minutes without a cycle
 	}
 }
 
-// attribute settles the samples that were taken before the cycle left the device.
-// The device had been free for it since the moment free.
+// attribute labels each sample taken before the cycle ended with the phase that was
+// running. free is when the device became available for this cycle.
 func (g *gauge) attribute(c *profile.Cycle, free time.Duration, stages []profile.Stage) {
 	for i := 0; i < len(c.Spans) && len(g.pending) > 0; i++ {
 		span := &c.Spans[i]
@@ -98,12 +98,12 @@ func (g *gauge) attribute(c *profile.Cycle, free time.Duration, stages []profile
 			case s.At >= free:
 				s.Phase, s.Prefill = profile.Gap, c.PromptRows > 0
 			}
-			g.settleOldest()
+			g.commitOldest()
 		}
 	}
 }
 
-func (g *gauge) settleOldest() {
+func (g *gauge) commitOldest() {
 	s := g.pending[0]
 	g.pending = g.pending[1:]
 	if g.all.samples%g.stride == 0 {
@@ -125,7 +125,7 @@ func (g *gauge) settleOldest() {
 
 func (g *gauge) summary(duration time.Duration) profile.Telemetry {
 	for len(g.pending) > 0 {
-		g.settleOldest()
+		g.commitOldest()
 	}
 	t := profile.Telemetry{Device: g.device, Name: g.name, Counters: map[profile.Counter]profile.Spread{}, Samples: g.kept}
 	for counter, s := range g.all.counters {

@@ -16,9 +16,9 @@ import (
 // maxRequests bounds the requests that are kept.
 const maxRequests = 10_000
 
-// batchSize is how many cycles are tallied together. A cycle on the CPU sweeps
-// the statistics out of the caches, and fetching them back costs several times
-// what updating them does. A batch must still take less than a cycle on a GPU.
+// batchSize is how many cycles are tallied together. A cycle on the CPU evicts
+// the statistics from the processor's caches, and fetching them back costs several
+// times what updating them does. Tallying must still take less than a GPU's cycle.
 const batchSize = 8
 
 // A rawCycle waits to be tallied.
@@ -98,8 +98,8 @@ func (r *Recorder) tally(raw *rawCycle) {
 	host := raw.host
 	host.Spans = r.spans
 
-	// A cycle follows on from the previous one unless the pipe may have had
-	// nothing to do in between. A row that decodes shows that it had.
+	// A cycle's wall time starts where the previous one's ended, unless the pipe may
+	// have been idle in between. A decode row proves that it had work all along.
 	wallFrom, gapsFrom := host.Planned, host.Planned
 	if r.returned > 0 && (host.Planned < r.returned || host.DecodeRows > 0) {
 		wallFrom, gapsFrom = r.returned, r.lastEnd

@@ -118,7 +118,7 @@ func TestTimeIsSplitIntoPhasesAndGapsWithPausesLeftOut(t *testing.T) {
 // table and 121,344 biases and gains are multiplied once for each token.
 func TestADecodeCycleCostsWhatTheModelWeighs(t *testing.T) {
 	const weights = 124_439_808 - 786_432 - 121_344
-	const head = 50257 * 768
+	const lmHead = 50257 * 768
 	for _, c := range []struct {
 		device    string
 		precision model.Precision
@@ -127,7 +127,7 @@ func TestADecodeCycleCostsWhatTheModelWeighs(t *testing.T) {
 		{"cpu", model.F32, 4 * weights},
 		{"cpu", model.F16, 2 * weights},
 		{"cpu", model.Int8, 1.03 * weights},
-		{"opencl:0", model.Int8, 1.03*(weights-head) + 2*head},
+		{"opencl:0", model.Int8, 1.03*(weights-lmHead) + 2*lmHead},
 	} {
 		r := gpt2(100)
 		r.decode.config.Weights, r.config.Stages[0].Device = c.precision, c.device
@@ -153,7 +153,7 @@ func TestBoundNamesWhatWasPlanted(t *testing.T) {
 	}{
 		{"streaming", 1, 0, 0, 1, "memory", 0},
 		{"gaps between launches", 1, 12 * us, 0, 1, "launches", 0.75},
-		{"barriers inside a fused launch", 1, 0, 12 * us, 1, "launches", 0.75},
+		{"barriers inside a megakernel", 1, 0, 12 * us, 1, "launches", 0.75},
 		{"slow kernels", 1, 0, 0, 10, "arithmetic", 0},
 		{"long prompt", 512, 0, 0, 20, "arithmetic", 0},
 	} {
@@ -171,8 +171,8 @@ func TestBoundNamesWhatWasPlanted(t *testing.T) {
 	}
 }
 
-// These are a fused launch's times on an H200, by two ways of placing the stamps.
-// In each, one product's wait for its weights or its inputs falls in another phase.
+// These are a megakernel's times on an H200, by two ways of placing the stamps.
+// In each, one matmul's wait for its weights or its inputs falls in another phase.
 func TestOnePhasesHeadStartDoesNotChangeTheBound(t *testing.T) {
 	for name, times := range map[string]map[backend.Phase]time.Duration{
 		"qkv": {

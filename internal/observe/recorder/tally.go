@@ -63,8 +63,8 @@ func newTally(config Config) tally {
 	}
 }
 
-// add counts a cycle that took so much wall time. The device was free for it
-// from the moment free on. kinds are the spans as the back end gave them.
+// add counts a cycle that took so much wall time. free is when the device became
+// available for it. kinds are the spans as the back end gave them.
 func (t *tally) add(c *profile.Cycle, kinds []backend.Span, l load, wall, free time.Duration) {
 	costs := t.config.costs(l)
 	for i := range c.Spans {

@@ -1,5 +1,5 @@
-// Package telemetry reads how busy, hot and hungry a device is, in the
-// background.
+// Package telemetry samples a device's utilisation, temperature, power and memory
+// in the background.
 //
 // The counters are the vendors' own. They average over tens of milliseconds up
 // to a second, which is thousands of kernels.
@@ -78,8 +78,8 @@ func (s *Sampler) sample(interval time.Duration, read func()) {
 	}
 }
 
-// patience is how long Stop waits. A call into a failing driver may never return.
-const patience = 2 * time.Second
+// stopTimeout is how long Stop waits. A call into a failing driver may never return.
+const stopTimeout = 2 * time.Second
 
 // Stop ends the sampling, and is called once. It reports false if it gave up on
 // a source that hangs, whose reading may then still be reported later.
@@ -93,7 +93,7 @@ func (s *Sampler) Stop() bool {
 	select {
 	case <-done:
 		return true
-	case <-time.After(patience):
+	case <-time.After(stopTimeout):
 		return false
 	}
 }

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Lanes spreads slices that overlap over as few tracks as will hold them.
-type Lanes struct {
+// A TrackSet spreads slices that overlap over as few tracks as will hold them.
+type TrackSet struct {
 	writer *Writer
 	group  Group
 	name   string
@@ -14,19 +14,19 @@ type Lanes struct {
 	ends   []time.Duration // of each track's last slice
 }
 
-// Lanes returns a set of tracks, which are added to the group as they are needed.
-func (w *Writer) Lanes(g Group, name string) *Lanes {
-	return &Lanes{writer: w, group: g, name: name}
+// TrackSet returns a set of tracks, which are added to the group as they are needed.
+func (w *Writer) TrackSet(g Group, name string) *TrackSet {
+	return &TrackSet{writer: w, group: g, name: name}
 }
 
 // Take returns a track that is free from start to end.
-func (l *Lanes) Take(start, end time.Duration) Track {
-	i := slices.IndexFunc(l.ends, func(busyUntil time.Duration) bool { return busyUntil < start })
+func (s *TrackSet) Take(start, end time.Duration) Track {
+	i := slices.IndexFunc(s.ends, func(busyUntil time.Duration) bool { return busyUntil < start })
 	if i < 0 {
-		i = len(l.tracks)
-		l.tracks = append(l.tracks, l.writer.Track(l.group, l.name))
-		l.ends = append(l.ends, 0)
+		i = len(s.tracks)
+		s.tracks = append(s.tracks, s.writer.Track(s.group, s.name))
+		s.ends = append(s.ends, 0)
 	}
-	l.ends[i] = end
-	return l.tracks[i]
+	s.ends[i] = end
+	return s.tracks[i]
 }
