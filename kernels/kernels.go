@@ -2,8 +2,12 @@
 //
 // The files, the kernels in them and their arguments may change from one
 // version to the next. Each opens with what it computes and how the work is
-// divided. To follow a cycle, read rows.cl (embed), coil.cl, attention_row.cl,
-// logit.cl and select.cl; solo.cl and batch.cl do the same in one launch.
+// divided. To follow a cycle, read embed.cl, coil.cl, logit.cl and select.cl.
+// They are built from three folders:
+//
+//	ops/         GEMM and GEMV with their epilogues, LayerNorm, attention, sampling
+//	fused/       the megakernels, which run a whole decode cycle in one launch
+//	primitives/  what a vendor can do faster than plain OpenCL C, with portable twins
 package kernels
 
 import (
@@ -11,7 +15,7 @@ import (
 	"io/fs"
 )
 
-//go:embed *.cl *.h
+//go:embed *.cl *.h ops fused primitives
 var sources embed.FS
 
 // Sources returns the kernel files and the headers that they include.

@@ -1,35 +1,42 @@
-// The head's products, for `count` picks from `first` on. `normed` has a row for
-// each pick. The program starts with one of product_*.h.
+// The LM head, for `count` picks from `first` on. `normed` has a row for each
+// pick. Like coil.cl, this file is built after a header that defines `matmul`.
 
-// logits = normed × head
-KERNEL void logit(int first, int count, global const Operand *normed, global const uchar *head,
+// logits = normed × weight
+KERNEL void logit(int first, int count, global const Operand *normed, global const uchar *weight,
                   global float *logits) {
   local Shared shared;
-  const Product p = {.rows = count, .inputs = normed + first * STREAM, .weights = head, .sums = logits};
-  product(&p, LOGIT, &shared);
+  const Matmul p = {0, count, normed + first * WIDTH, weight, .logits = logits};
+  matmul(&p, LM_HEAD, &shared);
 }
 
-#ifdef SEGMENT // the number of logits in a summary: the columns of one warp or item
-// target_logits[pick] = normed[pick] · head[its target]
+// Scoring never stores its logits: these two kernels reduce them as they are made.
+#ifdef SEGMENT // the logits that one LogitStats covers: the columns of one warp or item
+
+// target_logits[pick] = normed[pick] · weight[its target]
 KERNEL void score_targets(int first, int count, global const Plan *plan, global const Operand *normed,
-                          global const uchar *head, global float *target_logits) {
+                          global const uchar *weight, global float *target_logits) {
   local Shared shared;
-  const Product p = {
-      plan, count, normed + first * STREAM, head, .sums = target_logits, .picks = plan_picks(plan) + first};
-  product(&p, TARGET, &shared);
+  const Matmul p = {plan,
+                    count,
+                    normed + first * WIDTH,
+                    weight,
+                    .picks = plan_picks(plan) + first,
+                    .target_logits = target_logits};
+  matmul(&p, TARGET_LOGITS, &shared);
 }
 
-// summaries[pick][segment] = what scoring needs of SEGMENT logits, which are never stored
-KERNEL void score_segments(int first, int count, global const Plan *restrict plan,
-                           global const Operand *normed, global const uchar *head,
-                           global float *restrict target_logits, global Summary *restrict summaries) {
+// stats[pick][segment] = the statistics of SEGMENT of the pick's logits
+KERNEL void score_stats(int first, int count, global const Plan *restrict plan, global const Operand *normed,
+                        global const uchar *weight, global float *restrict target_logits,
+                        global LogitStats *restrict stats) {
   local Shared shared;
-  const Product p = {.rows = count,
-                     .inputs = normed + first * STREAM,
-                     .weights = head,
-                     .sums = target_logits,
-                     .picks = plan_picks(plan) + first,
-                     .summaries = summaries};
-  product(&p, SCORE, &shared);
+  const Matmul p = {plan,
+                    count,
+                    normed + first * WIDTH,
+                    weight,
+                    .picks = plan_picks(plan) + first,
+                    .target_logits = target_logits,
+                    .stats = stats};
+  matmul(&p, LOGIT_STATS, &shared);
 }
 #endif

@@ -1,16 +1,16 @@
 // What the host and the device tell each other about a cycle. The plan goes up
 // in one transfer and the report comes down in one. Places in either count
 // 32-bit words from its start. A test compares these structs with Go's.
-#include "sizes.h"
+#include "constants.h"
 
 typedef struct {
-  uint arrivals; // at the fused launch's barriers; the upload resets it
+  uint arrivals; // at a megakernel's grid barriers; the upload resets it
   int gap[31];   // keeps the rest out of the cache line that groups spin on
   int row_count, pick_count;
-  int picks, tiles, singles; // places of the lists; the rows follow this struct
-  int stamps;                // place in the report for a fused launch's clock readings, or 0
-  uint tag;                  // of a solo launch's first letters
-  int patience;              // the most times that a wait looks
+  int picks, tiles, decode_rows; // places of the lists; the rows follow this struct
+  int timestamps;                // place in the report for a megakernel's clock readings, or 0
+  uint tag;                      // of the one-row megakernel's first hand-offs
+  int max_spins;                 // after so many polls, a wait in a megakernel times out
 } Plan;
 
 typedef struct {
@@ -20,14 +20,11 @@ typedef struct {
   int page;  // the one that holds this position
 } Row;
 
-// Consecutive rows of one sequence that attend together.
+// Consecutive rows of one sequence: one group's queries in flash attention. Rows in
+// no tile are listed as decode_rows.
 typedef struct {
   int row, count;
 } Tile;
-
-#define WANT_SAMPLE 0
-#define WANT_SCORE 1
-#define WANT_HIDDEN 2
 
 typedef struct {
   int want, row, slot, target;
@@ -44,7 +41,7 @@ typedef struct {
 } Pick;
 
 typedef struct {
-  uint stalled; // a fused launch gave up waiting; only the host clears it
+  uint stalled; // a wait in a megakernel timed out; only the host clears it
   int gap[3];   // the results follow this struct
 } Report;
 

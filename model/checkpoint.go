@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"sync"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
@@ -48,8 +49,8 @@ func (c *Checkpoint) Files() fs.FS { return c.files }
 //
 // Unless [Config.UntiedHead] is set, lm_head.weight is wte.weight itself.
 func (c *Checkpoint) Tensor(name string) (*Tensor, error) {
-	if name == headName && !c.config.UntiedHead {
-		name = embeddingName
+	if name == arch.HeadName {
+		name = arch.Of(c.config).Matrix(arch.LMHead, 0).Name
 	}
 	t, ok := c.tensors[name]
 	if !ok {
@@ -71,15 +72,15 @@ func (c *Checkpoint) Close() error {
 	return errors.Join(errs...)
 }
 
-// bind gives the checkpoint every tensor that its config calls for.
-func (c *Checkpoint) bind(find func(parameter) (values, error)) error {
-	c.tensors = make(map[string]*Tensor)
-	for _, p := range c.config.parameters() {
-		v, err := find(p)
+// bind gives the checkpoint a config, and every tensor that it calls for.
+func (c *Checkpoint) bind(config arch.Config, find func(arch.Tensor) (values, error)) error {
+	c.config, c.tensors = arch.Convert[Config](config), make(map[string]*Tensor)
+	for _, t := range config.Tensors(0, config.Blocks) {
+		v, err := find(t)
 		if err != nil {
 			return err
 		}
-		c.tensors[p.name] = &Tensor{owner: c, name: p.name, rows: p.rows, columns: p.columns, values: v}
+		c.tensors[t.Name] = &Tensor{owner: c, name: t.Name, rows: t.Rows.Size(), columns: t.Columns.Size(), values: v}
 	}
 	return nil
 }

@@ -5,10 +5,15 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/safetensors"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/torch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
+
+// A catalog is the tensors of a checkpoint's files, by name.
+type catalog = map[string]weights.Entry
 
 // A format is a kind of weight file.
 type format int
@@ -36,21 +41,24 @@ func (c *Checkpoint) load(name string) error {
 
 // loadHub reads the layout that transformers saves. Settings come first, so
 // that another architecture is refused by its name and not by a missing tensor.
-func (c *Checkpoint) loadHub(read func() (catalog, error)) (err error) {
-	if c.config, err = readConfig(c.files); err != nil {
+func (c *Checkpoint) loadHub(read func() (catalog, error)) error {
+	f, config, err := readConfig(c.files)
+	if err != nil {
 		return err
 	}
 	tensors, err := read()
 	if err != nil {
 		return err
 	}
-	if err := tensors.dropPrefix(); err != nil {
+	m, err := f.FromHub(config, tensors)
+	if err != nil {
 		return err
 	}
-	if c.config.UntiedHead, err = tensors.settleHead(c.config); err != nil {
-		return err
-	}
-	return c.bind(func(p parameter) (values, error) { return tensors.hubMatrix(p) })
+	return c.bindFiles(m)
+}
+
+func (c *Checkpoint) bindFiles(m *family.Model) error {
+	return c.bind(m.Config, func(t arch.Tensor) (values, error) { return m.Matrix(t) })
 }
 
 // checkSize refuses a model that is larger than its files. Tensors may share

@@ -8,6 +8,8 @@ import (
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
 // A Master holds a model's weights on an OpenCL device: one buffer, with a
@@ -41,13 +43,10 @@ func NewMaster(context *cl.Context, c *Checkpoint, config MasterConfig) (*Master
 	if first < 0 || end <= first || end > blocks {
 		return nil, fmt.Errorf("%w: blocks %d up to %d are not among the model's %d", ErrInvalid, first, end, blocks)
 	}
-	sizes := layout.Model{
-		Vocab: c.config.Vocab, Context: c.config.Context, Width: c.config.Width, Heads: c.config.Heads,
-		Inner: c.config.Inner, Blocks: blocks, UntiedHead: c.config.UntiedHead, Weights: layout.Format(config.Weights),
-	}
+	a := arch.Of(c.config)
 	limit := cmp.Or(config.MaxAllocBytes, math.MaxInt64)
-	plan := sizes.Master(first, end, limit)
-	if largest := slices.Max(plan.Parts); largest > limit {
+	plan := layout.New(a, quant.Format(config.Weights), first, end, limit)
+	if largest := slices.Max(plan.Buffers); largest > limit {
 		return nil, fmt.Errorf("%w: a tensor needs %d bytes in one piece, and the device allows %d",
 			ErrUnsupported, largest, limit)
 	}
@@ -58,13 +57,13 @@ func NewMaster(context *cl.Context, c *Checkpoint, config MasterConfig) (*Master
 		return nil, err
 	}
 	if end == blocks {
-		m.views[headName] = m.views[sizes.HeadName()]
+		m.views[arch.HeadName] = m.views[a.Matrix(arch.LMHead, 0).Name]
 	}
 	return m, nil
 }
 
 func (m *Master) load(context *cl.Context, c *Checkpoint, plan layout.Master) error {
-	for _, size := range plan.Parts {
+	for _, size := range plan.Buffers {
 		part, err := context.CreateBuffer(cl.MemReadOnly, size)
 		if err != nil {
 			return err
@@ -75,7 +74,7 @@ func (m *Master) load(context *cl.Context, c *Checkpoint, plan layout.Master) er
 		return err
 	}
 	for _, t := range plan.Tensors {
-		view, err := m.parts[t.Part].CreateSubBuffer(0, t.Offset, t.Bytes())
+		view, err := m.parts[t.Buffer].CreateSubBuffer(0, t.Offset, t.Bytes())
 		if err != nil {
 			return err
 		}

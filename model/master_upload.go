@@ -13,6 +13,7 @@ import (
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
@@ -35,17 +36,17 @@ func upload(device *cl.Context, c *Checkpoint, tensors []layout.Tensor, parts []
 	var sending sync.Mutex // Oclgrind's queues are not safe for concurrent use
 	group, failed := errgroup.WithContext(context.Background())
 	for _, t := range tensors {
-		for first := 0; first < t.Rows.Size() && failed.Err() == nil; first += slabRows {
+		for first := 0; first < layout.Padded(t.Rows) && failed.Err() == nil; first += slabRows {
 			p := <-idle
 			group.Go(func() error {
 				defer func() { idle <- p }()
-				slab, err := p.pack(c.tensors[t.Name], t, first, min(first+slabRows, t.Rows.Size()))
+				slab, err := p.pack(c.tensors[t.Name], t, first, min(first+slabRows, layout.Padded(t.Rows)))
 				if err != nil {
 					return err
 				}
 				sending.Lock()
 				defer sending.Unlock()
-				return queue.EnqueueWriteBuffer(parts[t.Part], true, t.Offset+int64(first)*int64(t.RowBytes()), slab, nil)
+				return queue.EnqueueWriteBuffer(parts[t.Buffer], true, t.Offset+int64(first)*int64(t.RowBytes()), slab, nil)
 			})
 		}
 	}
@@ -60,11 +61,11 @@ type packer struct {
 
 // pack returns the device's rows from first up to end.
 func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, error) {
-	rowBytes := t.RowBytes()
+	rowBytes, paddedRun := t.RowBytes(), layout.PaddedRun(t.Rows)
 	slab := resize(&p.slab, (end-first)*rowBytes)
 	clear(slab)
-	for run := first / t.Rows.Padded; run*t.Rows.Padded < end; run++ {
-		start := run * t.Rows.Padded
+	for run := first / paddedRun; run*paddedRun < end; run++ {
+		start := run * paddedRun
 		from, to := max(start, first), min(start+t.Rows.Run, end)
 		if from >= to {
 			continue
@@ -82,27 +83,28 @@ func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, 
 	return slab, nil
 }
 
-func (p *packer) pad(row []float32, columns layout.Axis) []float32 {
-	if columns.Run == columns.Padded {
+func (p *packer) pad(row []float32, columns arch.Axis) []float32 {
+	paddedRun := layout.PaddedRun(columns)
+	if columns.Run == paddedRun {
 		return row
 	}
-	padded := resize(&p.padded, columns.Size())
+	padded := resize(&p.padded, layout.Padded(columns))
 	clear(padded)
 	for run := range columns.Runs {
-		copy(padded[run*columns.Padded:], row[run*columns.Run:][:columns.Run])
+		copy(padded[run*paddedRun:], row[run*columns.Run:][:columns.Run])
 	}
 	return padded
 }
 
-func (p *packer) encode(dst []byte, row []float32, format layout.Format) {
+func (p *packer) encode(dst []byte, row []float32, format quant.Format) {
 	switch format {
-	case layout.F32:
-		copy(simd.View[float32](dst), row)
-	case layout.F16:
-		simd.ToF16(simd.View[uint16](dst), row)
-	case layout.Int8:
+	case quant.F32:
+		copy(simd.Reinterpret[float32](dst), row)
+	case quant.F16:
+		simd.ToF16(simd.Reinterpret[uint16](dst), row)
+	case quant.Int8:
 		scales := resize(&p.scales, quant.Blocks(len(row)))
-		quant.Row(simd.View[int8](dst[:len(row)]), scales, row)
+		quant.Row(simd.Reinterpret[int8](dst[:len(row)]), scales, row)
 		for i, scale := range scales {
 			binary.NativeEndian.PutUint16(dst[len(row)+2*i:], uint16(math.Float32bits(scale)>>16))
 		}

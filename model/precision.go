@@ -1,6 +1,10 @@
 package model
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
+)
 
 // Precision is the type in which a device holds the weight matrices. Norms,
 // biases, position embeddings, the residual stream and all sums are float32 at
@@ -14,23 +18,20 @@ const (
 	Int8
 )
 
+func (p Precision) known() bool { return p >= 0 && quant.Format(p) < quant.Formats }
+
 // String returns "f16", "f32" or "int8".
 func (p Precision) String() string {
-	switch p {
-	case F16:
-		return "f16"
-	case F32:
-		return "f32"
-	case Int8:
-		return "int8"
+	if !p.known() {
+		return fmt.Sprintf("Precision(%d)", int(p))
 	}
-	return fmt.Sprintf("Precision(%d)", int(p))
+	return quant.Format(p).String()
 }
 
 // MarshalText returns the precision's name, or an error if it is none of the
 // declared ones.
 func (p Precision) MarshalText() ([]byte, error) {
-	if p < F16 || p > Int8 {
+	if !p.known() {
 		return nil, fmt.Errorf("%w: there is no %v; use F32, F16 or Int8", ErrInvalid, p)
 	}
 	return []byte(p.String()), nil
@@ -38,9 +39,9 @@ func (p Precision) MarshalText() ([]byte, error) {
 
 // UnmarshalText accepts "f16", "f32" and "int8".
 func (p *Precision) UnmarshalText(text []byte) error {
-	for known := F16; known <= Int8; known++ {
-		if string(text) == known.String() {
-			*p = known
+	for format := range quant.Formats {
+		if string(text) == format.String() {
+			*p = Precision(format)
 			return nil
 		}
 	}

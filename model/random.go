@@ -3,7 +3,8 @@ package model
 import (
 	"hash/fnv"
 	"math"
-	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 )
 
 // Random returns a model whose weights are a function of the seed, for tests
@@ -13,44 +14,45 @@ import (
 // result, attention is uneven, and logits spread over a few nats. The exact
 // values may change from one version of this library to the next.
 func Random(config Config, seed uint64) (*Checkpoint, error) {
-	if err := config.validate(); err != nil {
+	a := arch.Of(config)
+	if err := a.Validate(nil); err != nil {
 		return nil, err
 	}
-	c := &Checkpoint{config: config}
-	return c, c.bind(func(p parameter) (values, error) {
+	c := new(Checkpoint)
+	return c, c.bind(a, func(t arch.Tensor) (values, error) {
 		name := fnv.New64a()
-		name.Write([]byte(p.name))
-		mean, deviation := distribution(config, p)
+		name.Write([]byte(t.Name))
+		mean, deviation := distribution(a, t)
 		return noise{
 			key:     scramble(seed) ^ name.Sum64(),
-			columns: p.columns,
+			columns: t.Columns.Size(),
 			mean:    float32(mean),
 			reach:   float32(deviation * math.Sqrt(3)),
 		}, nil
 	})
 }
 
-// distribution returns the mean and standard deviation of a random parameter.
+// distribution returns the mean and standard deviation of a random tensor.
 //
 // Embeddings are small and the last norm's gain is large, as in GPT-2. The
 // other way round, a tied head would always predict the input token.
-func distribution(c Config, p parameter) (mean, deviation float64) {
-	unit := 1 / math.Sqrt(float64(p.columns)) // keeps the size of a product's input
+func distribution(c arch.Config, t arch.Tensor) (mean, deviation float64) {
+	unit := 1 / math.Sqrt(float64(t.Columns.Size())) // keeps the size of a matmul's input
 	switch {
-	case p.role == table:
+	case t.Part == arch.Weight && !t.Layer.InBlock():
 		return 0, 0.5 * unit
-	case p.name == "ln_f.weight":
+	case t.Part == arch.Gain && t.Layer == arch.LMHead:
 		return 5, 1.25
-	case p.role == gain:
+	case t.Part == arch.Gain:
 		return 1, 0.25
-	case p.role == bias:
+	case t.Part != arch.Weight:
 		return 0, 0.1
-	case strings.HasSuffix(p.name, "attn.c_attn.weight"):
+	case t.Layer == arch.QKV:
 		if c.UnscaledAttention {
 			unit /= math.Pow(float64(c.HeadSize()), 0.25)
 		}
 		return 0, 1.25 * unit
-	case strings.HasSuffix(p.name, "attn.c_proj.weight"):
+	case t.Layer == arch.Projection:
 		// Attention averages over positions; too much of it makes them all alike.
 		return 0, 0.5 * unit
 	}

@@ -24,7 +24,7 @@ func (b *Backend) run(c *backend.Cycle) {
 	for i := range b.weights.blocks {
 		b.coil(i, rows)
 	}
-	if b.weights.head == nil {
+	if b.weights.lmHead == nil {
 		b.handOn(rows)
 	} else {
 		// There is room for the logits of only so many rows at a time.
@@ -59,7 +59,7 @@ func (b *Backend) coil(i, rows int) {
 	b.matmul(matmul{in: &b.residual, norm: &block.attentionNorm, weights: block.qkv, out: &b.qkv, rows: rows, epilogue: storeKV, block: i})
 	start = b.record(backend.QKV, block.index, start)
 
-	if b.weights.head != nil && i == len(b.weights.blocks)-1 {
+	if b.weights.lmHead != nil && i == len(b.weights.blocks)-1 {
 		// The last block's keys and values are stored, so rows without a pick are done.
 		rows = b.plan.keepPicked(b.cycle.Picks, &b.residual)
 	}
@@ -81,7 +81,7 @@ func (b *Backend) coil(i, rows int) {
 func (b *Backend) logit(firstPick int) (next int) {
 	start, s := b.now(), &b.selection
 	next = s.gather(firstPick)
-	b.matmul(matmul{in: &b.residual, gather: s.sources, norm: &b.weights.headNorm, weights: b.weights.head, out: &s.logits, rows: len(s.sources)})
+	b.matmul(matmul{in: &b.residual, gather: s.sources, norm: &b.weights.lmHeadNorm, weights: b.weights.lmHead, out: &s.logits, rows: len(s.sources)})
 	b.record(backend.Logit, 0, start)
 	return next
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -31,10 +32,7 @@ type kvCache struct {
 
 func newKVCache(m model.Config, config backend.Config) kvCache {
 	first, end := config.Range(m)
-	c := kvCache{format: simd.F16, blocks: end - first, heads: m.Heads}
-	if config.Weights == model.F32 {
-		c.format = simd.F32
-	}
+	c := kvCache{format: simd.Format(quant.Format(config.Weights).Unquantised()), blocks: end - first, heads: m.Heads}
 	c.keyDepth = c.format.Depth(m.HeadSize())
 	c.keyBytes = c.format.PanelBytes(c.keyDepth)
 	c.valuePanelBytes = c.format.PanelBytes(backend.PageSize)
@@ -82,10 +80,10 @@ func (b *Backend) storeKV(w *worker, block, firstRow, endRow, column int) {
 			at := b.plan.places[row]
 			headPage, src := c.headPage(headPages, at.page), b.qkv.from(row, column)[:n]
 			if c.format == simd.F32 {
-				storeIn(simd.View[float32](headPage), c.keyDepth, isKey, int(at.position), from, src)
+				storeIn(simd.Reinterpret[float32](headPage), c.keyDepth, isKey, int(at.position), from, src)
 			} else {
 				b.kernels.ToF16(w.halves[:], src)
-				storeIn(simd.View[uint16](headPage), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
+				storeIn(simd.Reinterpret[uint16](headPage), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
 			}
 		}
 		column += n

@@ -1,18 +1,18 @@
 package cpu
 
 import (
-	"fmt"
 	"sync/atomic"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 	"github.com/gptpipe/gptpipe/model"
 )
 
 // load packs the weights of the back end's blocks, on all workers.
 func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) error {
-	l := &loader{checkpoint: checkpoint, precision: config.Weights, kernels: b.kernels}
+	l := &loader{checkpoint: checkpoint, model: arch.Of(b.config), precision: config.Weights, kernels: b.kernels}
 	err := b.memory.carve(dense, func(a *arena) {
 		l.arena, l.pieces = a, l.pieces[:0]
 		b.weights = l.layOut(config.Range(b.config))
@@ -21,10 +21,10 @@ func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) erro
 		return err
 	}
 	b.info.WeightBytes = l.arena.used
-	if err := l.measure(b.weights.tokens, "wte.weight"); err != nil {
+	if err := l.measure(b.weights.tokens, arch.Tokens); err != nil {
 		return err
 	}
-	if err := l.measure(b.weights.head, "lm_head.weight"); err != nil {
+	if err := l.measure(b.weights.lmHead, arch.LMHead); err != nil {
 		return err
 	}
 	l.buffers = make([][]float32, b.pool.size())
@@ -32,8 +32,8 @@ func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) erro
 	if err := l.err.Load(); err != nil {
 		return *err
 	}
-	if head := b.weights.head; head != nil {
-		b.weights.headNorm = b.weights.lastNorm.times(head.columns.Spread)
+	if head := b.weights.lmHead; head != nil {
+		b.weights.lmHeadNorm = b.weights.lastNorm.times(head.columns.Spread)
 	}
 	return nil
 }
@@ -41,6 +41,7 @@ func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) erro
 // A loader lays the weights out, and is then the job that reads them.
 type loader struct {
 	checkpoint *model.Checkpoint
+	model      arch.Config
 	precision  model.Precision
 	kernels    *simd.Kernels
 	arena      *arena
@@ -58,69 +59,68 @@ type piece struct {
 }
 
 func (l *loader) layOut(first, end int) weights {
-	m := l.checkpoint.Config()
 	var w weights
 	if first == 0 {
-		w.tokens = l.matrix("wte.weight", m.Vocab, m.Width)
-		w.positions = l.plain("wpe.weight", m.Context*m.Width)
+		w.tokens = l.matrix(arch.Tokens, 0)
+		w.positions = l.plain(arch.Positions, arch.Weight, 0, 0)
 	}
 	for i := first; i < end; i++ {
-		prefix := fmt.Sprintf("h.%d.", i)
 		w.blocks = append(w.blocks, block{
 			index:         i,
-			attentionNorm: l.norm(prefix+"ln_1", m.Width),
-			qkv:           l.layer(prefix+"attn.c_attn", 3*m.Width, m.Width),
-			projection:    l.layer(prefix+"attn.c_proj", m.Width, m.Width),
-			mlpNorm:       l.norm(prefix+"ln_2", m.Width),
-			up:            l.layer(prefix+"mlp.c_fc", m.Inner, m.Width),
-			down:          l.layer(prefix+"mlp.c_proj", m.Width, m.Inner),
+			attentionNorm: l.norm(arch.QKV, i),
+			qkv:           l.matrix(arch.QKV, i),
+			projection:    l.matrix(arch.Projection, i),
+			mlpNorm:       l.norm(arch.Up, i),
+			up:            l.matrix(arch.Up, i),
+			down:          l.matrix(arch.Down, i),
 		})
 	}
-	if end == m.Blocks {
-		w.lastNorm, w.head = l.norm("ln_f", m.Width), w.tokens
-		if w.head == nil || m.UntiedHead {
-			w.head = l.matrix("lm_head.weight", m.Vocab, m.Width)
+	if end == l.model.Blocks {
+		w.lastNorm, w.lmHead = l.norm(arch.LMHead, 0), w.tokens
+		if w.lmHead == nil || l.model.UntiedHead {
+			w.lmHead = l.matrix(arch.LMHead, 0)
 		}
 	}
 	return w
 }
 
-func (l *loader) plain(name string, size int) []float32 {
-	values := l.arena.floats(size)
-	l.pieces = append(l.pieces, piece{name: name, plain: values})
+// plain lays out a tensor as float32, padded to at least so many values. It
+// returns nil if the model has no such tensor.
+func (l *loader) plain(layer arch.Layer, part arch.Part, block, padded int) []float32 {
+	t, ok := l.model.Tensor(arch.Role{Layer: layer, Part: part}, block)
+	if !ok {
+		return nil
+	}
+	size := t.Rows.Size() * t.Columns.Size()
+	values := l.arena.floats(max(size, padded))
+	l.pieces = append(l.pieces, piece{name: t.Name, plain: values[:min(size, len(values))]})
 	return values
 }
 
-func (l *loader) norm(name string, width int) norm {
-	return norm{l.plain(name+".weight", width), l.plain(name+".bias", width)}
+func (l *loader) norm(layer arch.Layer, block int) norm {
+	return norm{l.plain(layer, arch.Gain, block, 0), l.plain(layer, arch.Shift, block, 0)}
 }
 
-func (l *loader) layer(name string, outputs, inputs int) *matrix {
-	m := l.matrix(name+".weight", outputs, inputs)
-	m.bias = l.arena.floats(m.strips * simd.Strip)
-	l.pieces = append(l.pieces, piece{name: name + ".bias", plain: m.bias[:min(outputs, len(m.bias))]})
-	return m
-}
-
-func (l *loader) matrix(name string, outputs, inputs int) *matrix {
-	f := formatOf(l.precision)
-	m := &matrix{format: f, inputs: inputs, depth: f.Depth(inputs), strips: divideUp(outputs, simd.Strip)}
+func (l *loader) matrix(layer arch.Layer, block int) *matrix {
+	t, f := l.model.Matrix(layer, block), simd.Format(l.precision)
+	m := &matrix{format: f, inputs: t.Columns.Size(), depth: f.Depth(t.Columns.Size()), strips: divideUp(t.Rows.Size(), simd.Strip)}
 	m.panelBytes = f.PanelBytes(m.depth)
 	for i := range m.planes {
 		m.planes[i] = l.arena.bytes(int64(m.strips) * int64(m.panelBytes))
 	}
 	for strip := range m.strips {
-		l.pieces = append(l.pieces, piece{name: name, matrix: m, strip: strip})
+		l.pieces = append(l.pieces, piece{name: t.Name, matrix: m, strip: strip})
 	}
+	m.bias = l.plain(layer, arch.Bias, block, m.strips*simd.Strip)
 	return m
 }
 
-// measure gives an embedding or a head its columns, if it needs them.
-func (l *loader) measure(m *matrix, name string) error {
+// measure gives an embedding or an LM head its columns, if it needs them.
+func (l *loader) measure(m *matrix, layer arch.Layer) error {
 	if m == nil || m.format != simd.Int8 || m.columns.Mean != nil {
 		return nil
 	}
-	tensor, err := l.checkpoint.Tensor(name)
+	tensor, err := l.checkpoint.Tensor(l.model.Matrix(layer, 0).Name)
 	if err != nil {
 		return err
 	}

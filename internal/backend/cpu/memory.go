@@ -67,7 +67,7 @@ func (a *arena) bytes(n int64) []byte {
 	return a.memory[start : start+n : start+n]
 }
 
-func (a *arena) floats(n int) []float32 { return simd.View[float32](a.bytes(4 * int64(n))) }
+func (a *arena) floats(n int) []float32 { return simd.Reinterpret[float32](a.bytes(4 * int64(n))) }
 
 // rows is a matrix of activations. Each row is padded to whole strips and whole
 // int8 blocks, so that no kernel has a ragged edge.

@@ -63,7 +63,7 @@ func (b *Backend) lastHidden(dst []float32, row int32) []float32 {
 // Only the repetition penalty, which looks at a logit's sign, can tell.
 func (b *Backend) logitOffset(w *worker, row int32) (offset float32) {
 	hidden := b.lastHidden(w.normed.row(0), row)
-	for i, mean := range b.weights.head.columns.Mean {
+	for i, mean := range b.weights.lmHead.columns.Mean {
 		offset += mean * hidden[i]
 	}
 	return offset

@@ -5,17 +5,16 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
-	"github.com/gptpipe/gptpipe/model"
 )
 
 // weights are the packed parameters of a range of blocks.
 type weights struct {
-	tokens    *matrix   // nil unless the range starts the model
-	positions []float32 // with tokens
-	blocks    []block
-	lastNorm  norm
-	headNorm  norm    // lastNorm, times the spread of the head's columns
-	head      *matrix // nil unless the range ends the model; may be tokens
+	tokens     *matrix   // nil unless the range starts the model
+	positions  []float32 // with tokens
+	blocks     []block
+	lastNorm   norm
+	lmHeadNorm norm    // lastNorm, times the spread of the LM head's columns
+	lmHead     *matrix // nil unless the range ends the model; may be tokens
 }
 
 type block struct {
@@ -47,7 +46,7 @@ type matrix struct {
 	panelBytes int
 	planes     [simd.Panels][]byte
 	bias       []float32 // padded
-	// columns is set for an int8 embedding or head, which is stored standardised.
+	// columns is set for an int8 embedding or LM head, which is stored standardised.
 	columns quant.Columns
 }
 
@@ -60,14 +59,4 @@ func (m *matrix) panel(i int) []byte {
 func (m *matrix) row(dst []float32, output int) {
 	simd.Unpack(m.format, dst, m.panel(output/simd.Lanes), output%simd.Lanes)
 	m.columns.Restore(dst)
-}
-
-func formatOf(p model.Precision) simd.Format {
-	switch p {
-	case model.F32:
-		return simd.F32
-	case model.Int8:
-		return simd.Int8
-	}
-	return simd.F16
 }

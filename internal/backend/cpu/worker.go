@@ -28,12 +28,12 @@ type worker struct {
 
 func (w *worker) allocate(a *arena, m model.Config, tileRows int) {
 	w.normed = newRows(a, taskRows, m.Width)
-	w.quantised = simd.View[int16](a.bytes(2 * taskRows * int64(quantisedStride(max(m.Width, m.Inner)))))
+	w.quantised = simd.Reinterpret[int16](a.bytes(2 * taskRows * int64(quantisedStride(max(m.Width, m.Inner)))))
 	w.matmul.Scratch = a.floats(sliceDepth * simd.Strip)
 	w.scales = a.floats(taskRows)
 	w.scores = newRows(a, tileRows, m.Context)
 	w.headOut = newRows(a, tileRows, m.HeadSize())
 	w.reciprocals = a.floats(tileRows)
 	w.sampler.adjusted = a.floats(m.Vocab)
-	w.sampler.counts = simd.View[int32](a.bytes(4 * int64(m.Vocab)))
+	w.sampler.counts = simd.Reinterpret[int32](a.bytes(4 * int64(m.Vocab)))
 }

@@ -36,16 +36,16 @@ func (b *Backend) readBandwidth() (float64, error) {
 	}
 	defer memory.Release()
 
-	s := b.kernels.readMemory
+	k := b.kernels.readMemory
 	err = cmp.Or(
-		setArgs(s.kernel, memory, groupBytes/lineBytes, b.buffers.plan),
+		k.set("memory", memory), k.set("count", groupBytes/lineBytes),
 		b.profiling.EnqueueFillBuffer(memory, 0x5a3c96e1, 0, size, nil))
 	var event cl.Event
 	defer event.Release()
 	var took []time.Duration
 	for err == nil && len(took) < runs {
 		err = cmp.Or(
-			b.profiling.EnqueueKernel(s.kernel, [3]int{int(size/groupBytes) * s.group}, [3]int{s.group}, &event),
+			b.profiling.EnqueueKernel(k.handle, [3]int{int(size/groupBytes) * k.group}, [3]int{k.group}, &event),
 			event.Wait())
 		times, timesErr := event.Times()
 		took, err = append(took, times.End-times.Start), cmp.Or(err, timesErr)

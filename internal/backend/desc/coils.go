@@ -2,94 +2,103 @@ package desc
 
 import "github.com/gptpipe/gptpipe/internal/backend"
 
-// launchCoils launches a cycle kernel by kernel.
-func (b *Backend) launchCoils(f *flight) {
+// launchCoils is the forward pass, kernel by kernel: embed, every coil, logit, select.
+func (b *Backend) launchCoils(s *submission) {
 	k := &b.kernels
 	if b.embeds() {
-		b.launch(f, k.embed, backend.Embed, 0, f.rows, 1)
+		b.launch(s, k.embed, backend.Embed, 0, s.rows, 1)
 	}
 	for i := range k.coils {
-		b.launchCoil(f, &k.coils[i], b.first+i)
+		b.launchCoil(s, &k.coils[i], b.first+i)
 	}
-	if !b.answers() {
-		return
+	if b.answers() {
+		b.launch(s, k.lmHead.norm, backend.Logit, 0, len(s.cycle.Picks), 1)
+		b.launchSelect(s)
+		b.launchScore(s)
 	}
-	b.launch(f, k.normPicks, backend.Logit, 0, len(f.cycle.Picks), 1)
-	b.launchSelect(f)
-	b.launchJudge(f)
 }
 
-func (b *Backend) launchCoil(f *flight, c *coil, block int) {
-	product := func(norm step, p *productStep, phase backend.Phase) {
-		shape := b.shapeFor(p, f.rows)
-		if norm.kernel != nil && shape != vectorShape {
-			b.launch(f, norm, phase, block, f.rows, 1)
-		}
-		s := p.shapes[shape]
-		b.launch(f, s, phase, block, ceil(p.columns, s.columns), ceil(f.rows, s.rows))
+func (b *Backend) launchCoil(s *submission, c *coil, block int) {
+	b.launchMatmul(s, &c.qkv, block)
+	b.launch(s, c.flashAttention, backend.Attention, block, b.model.Heads, s.tiles)
+	b.launch(s, c.decodeAttention, backend.Attention, block, b.model.Heads, s.decodeRows)
+	b.launchMatmul(s, &c.projection, block)
+	b.launchMatmul(s, &c.up, block)
+	b.launchMatmul(s, &c.down, block)
+}
+
+// launchMatmul launches one of a block's matmuls, after its norm if it has one.
+func (b *Backend) launchMatmul(s *submission, m *matmul, block int) {
+	variant := b.variantFor(m, s.rows)
+	if m.norm != nil && variant != gemv {
+		b.launch(s, m.norm, m.phase, block, s.rows, 1)
 	}
-	product(c.qkvNorm, &c.qkv, backend.QKV)
-	b.launch(f, c.attentionTiled, backend.Attention, block, b.model.Heads, f.tiles)
-	b.launch(f, c.attentionRow, backend.Attention, block, b.model.Heads, f.singles)
-	product(step{}, &c.projection, backend.Projection)
-	product(c.upNorm, &c.up, backend.Up)
-	product(step{}, &c.down, backend.Down)
+	k := m.variants[variant]
+	b.launch(s, k, m.phase, block, ceil(m.columns, k.columns), ceil(s.rows, k.rows))
 }
 
 // launchSelect answers the picks that need all their logits, as many at a time
 // as there is room for.
-func (b *Backend) launchSelect(f *flight) {
+func (b *Backend) launchSelect(s *submission) {
 	k := &b.kernels
-	for first := 0; first < f.picks[selectedPicks]; first += logitRows {
-		count := min(logitRows, f.picks[selectedPicks]-first)
-		logit := k.logit.shapes[b.shapeFor(&k.logit, count)]
-		f.setRange(logit, first, count)
-		b.launch(f, logit, backend.Logit, 0, ceil(count, logit.rows), ceil(k.logit.columns, logit.columns))
-		f.note(k.selectPicks.kernel.SetArgInt32(0, int32(first)))
-		b.launch(f, k.selectPicks, backend.Select, 0, count, 1)
+	for first := 0; first < s.picks[selectedPicks]; first += logitRows {
+		count := min(logitRows, s.picks[selectedPicks]-first)
+		logit := k.lmHead.variants[b.variantFor(&k.lmHead, count)]
+		s.setRange(logit, first, count)
+		b.launch(s, logit, backend.Logit, 0, ceil(count, logit.rows), ceil(k.lmHead.columns, logit.columns))
+		s.note(k.selectPicks.set("first", first))
+		b.launch(s, k.selectPicks, backend.Select, 0, count, 1)
 	}
 }
 
-// launchJudge answers the picks that only want a score, from summaries of their logits.
-func (b *Backend) launchJudge(f *flight) {
-	const summaryWords = 4
+// launchScore answers the picks that only want a score, from statistics of their
+// logits. Those take the place of the logits in memory.
+func (b *Backend) launchScore(s *submission) {
+	const statsWords = 4
 	k := &b.kernels
-	tile := k.scoreSegments.program
-	most := logitRows * b.sizes.Logits() / (b.segments(tile) * summaryWords)
-	for first, end := f.firstPicks()[judgedPicks], f.firstPicks()[hiddenPicks]; first < end; first += most {
+	tile := k.scoreStats.program
+	most := logitRows * b.sizes.logits / (b.segments(tile) * statsWords)
+	for first, end := s.firstPicks()[scoredPicks], s.firstPicks()[hiddenPicks]; first < end; first += most {
 		count := min(most, end-first)
-		f.setRange(k.scoreTargets, first, count)
-		b.launch(f, k.scoreTargets, backend.Logit, 0, ceil(count, tile.rows), ceil(count, tile.columns))
-		f.setRange(k.scoreSegments, first, count)
-		b.launch(f, k.scoreSegments, backend.Logit, 0, ceil(count, tile.rows), ceil(k.logit.columns, tile.columns))
-		f.note(k.judge.kernel.SetArgInt32(0, int32(first)))
-		b.launch(f, k.judge, backend.Select, 0, count, 1)
+		s.setRange(k.scoreTargets, first, count)
+		b.launch(s, k.scoreTargets, backend.Logit, 0, ceil(count, tile.rows), ceil(count, tile.columns))
+		s.setRange(k.scoreStats, first, count)
+		b.launch(s, k.scoreStats, backend.Logit, 0, ceil(count, tile.rows), ceil(k.lmHead.columns, tile.columns))
+		s.note(k.score.set("first", first))
+		b.launch(s, k.score, backend.Select, 0, count, 1)
 	}
 }
 
-func (f *flight) setRange(s step, first, count int) {
-	f.note(s.kernel.SetArgInt32(0, int32(first)))
-	f.note(s.kernel.SetArgInt32(1, int32(count)))
+// segments returns the number of LogitStats that a program makes of a row of logits.
+func (d *design) segments(p *program) int {
+	segment, _ := p.constants["SEGMENT"].(int)
+	return d.sizes.logits / segment
 }
 
-// shapeFor chooses how to divide a product of so many rows.
-func (b *Backend) shapeFor(p *productStep, rows int) int {
-	large := p.shapes[largeShape]
+// setRange tells a kernel of the LM head which picks its next launch is for.
+func (s *submission) setRange(k *kernel, first, count int) {
+	s.note(k.set("first", first))
+	s.note(k.set("count", count))
+}
+
+// variantFor chooses how to divide a matmul of so many rows.
+func (b *Backend) variantFor(m *matmul, rows int) int {
+	large := m.variants[largeGEMM]
 	switch {
-	case p.shapes[vectorShape].kernel == nil:
-		return largeShape
+	case m.variants[gemv] == nil:
+		return largeGEMM
 	case rows <= b.settings["vector_rows"]:
-		return vectorShape
-	case rows <= large.rows/2 || ceil(rows, large.rows)*ceil(p.columns, large.columns) < b.device.cl.ComputeUnits:
-		return smallShape
+		return gemv
+	case rows <= large.rows/2 || ceil(rows, large.rows)*ceil(m.columns, large.columns) < b.device.cl.ComputeUnits:
+		return smallGEMM
 	}
-	return largeShape
+	return largeGEMM
 }
 
-// launch enqueues x × y groups of a step, if that is any.
-func (b *Backend) launch(f *flight, s step, phase backend.Phase, block, x, y int) {
-	if f.err == nil && x*y > 0 {
-		f.err = b.queue.EnqueueKernel(s.kernel, [3]int{x * s.group, y}, [3]int{s.group, 1}, f.timeline.mark(phase, block))
+// launch enqueues x × y groups of a kernel, if that is any.
+func (b *Backend) launch(s *submission, k *kernel, phase backend.Phase, block, x, y int) {
+	if s.err == nil && x*y > 0 {
+		s.err = b.queue.EnqueueKernel(k.handle, [3]int{x * k.group, y}, [3]int{k.group, 1}, s.timeline.mark(phase, block))
 	}
 }
 

@@ -52,7 +52,7 @@ func TestConformanceOnCPU(t *testing.T) {
 }
 
 func TestConformanceOfGPUKernelsOnCPU(t *testing.T) {
-	options := Options{trial: trial{path: tuning.Portable}}
+	options := Options{testHooks: testHooks{path: tuning.Portable}}
 	conformance.Run(t, opener(t, deviceOfKind(t, "cpu"), options), conformance.Options{
 		Models: []string{"odd"}, Precisions: []model.Precision{model.F16},
 	})

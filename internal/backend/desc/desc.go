@@ -2,8 +2,9 @@
 // kernel is bound once to its views of the master and to the work buffers, so a
 // cycle costs one upload, its launches and one download.
 //
-// A cycle is launched either as coils, kernel by kernel, or fused into one
-// launch; see the package kernels.
+// A cycle is launched either as coils, kernel by kernel (coils.go), or fused into
+// one launch of a megakernel (megakernel.go). Both start in submit.go. The OpenCL C
+// is in package kernels.
 package desc
 
 import (
@@ -17,6 +18,7 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -40,15 +42,15 @@ type Options struct {
 	// MaxAllocBytes the largest part of the master. 0 leaves each to the device.
 	MemoryBytes, MaxAllocBytes int64
 
-	trial trial
+	testHooks testHooks
 }
 
-// A trial lets tests run, on any device, what it would not run by itself.
-type trial struct {
+// testHooks let tests run, on any device, what it would not run by itself.
+type testHooks struct {
 	path     tuning.Path // in place of Serial; its primitives are the portable twins
-	groups   int         // of a fused launch
-	patience int32
-	stalls   func() bool // says whether to leave a group out of the next fused launch
+	groups   int         // of a megakernel
+	maxSpins int32
+	stalls   func() bool // says whether to leave a group out of the next launch of one
 }
 
 // PathOf returns the family of kernels that runs a model on a device. Tensor
@@ -67,6 +69,7 @@ func PathOf(device Device, weights model.Precision, launch Launch) tuning.Path {
 type design struct {
 	device     Device
 	model      model.Config
+	arch       arch.Config // the same, with its table of tensors
 	config     backend.Config
 	options    Options
 	first, end int // the range of blocks
@@ -74,31 +77,24 @@ type design struct {
 	path     tuning.Path
 	vendor   int // the compute capability that kernels may use, or 0
 	settings tuning.Settings
-	sizes    layout.Model
+	sizes    sizes
 	master   layout.Master
 	limits   backend.Limits
 	kvBlocks int // blocks in one KV buffer
 }
 
 func newDesign(device Device, m model.Config, config backend.Config, options Options) design {
-	d := design{device: device, model: m, config: config, options: options}
+	d := design{device: device, model: m, arch: arch.Of(m), config: config, options: options}
 	d.first, d.end = config.Range(m)
 	d.path = PathOf(device, config.Weights, options.Launch)
 	if d.path == tuning.Tensor {
 		d.vendor = device.cl.ComputeCapability
 	}
-	d.path = cmp.Or(options.trial.path, d.path)
-	d.sizes = sizesOf(m, config.Weights)
-	d.master = d.sizes.Master(d.first, d.end, d.maxPart())
+	d.path = cmp.Or(options.testHooks.path, d.path)
+	d.sizes = sizesOf(d.arch)
+	d.master = layout.New(d.arch, d.format(), d.first, d.end, d.maxPart())
 	d.limits = d.cycleLimits()
 	return d
-}
-
-func sizesOf(m model.Config, weights model.Precision) layout.Model {
-	return layout.Model{
-		Vocab: m.Vocab, Context: m.Context, Width: m.Width, Heads: m.Heads,
-		Inner: m.Inner, Blocks: m.Blocks, UntiedHead: m.UntiedHead, Weights: layout.Format(weights),
-	}
 }
 
 func (d *design) maxPart() int64 { return cmp.Or(d.options.MaxAllocBytes, d.device.cl.MaxAllocSize) }
@@ -119,8 +115,8 @@ type Backend struct {
 	owned   []interface{ Release() } // buffers, programs and kernels
 
 	samplers []slotSampler
-	flying   []*flight // oldest first
-	spare    []*flight
+	inFlight []*submission // oldest first
+	spare    []*submission
 	fusion   fusion
 	clock    clock
 }
@@ -181,7 +177,7 @@ func (b *Backend) open(checkpoint *model.Checkpoint) (err error) {
 // Info describes the device.
 func (b *Backend) Info() backend.Info {
 	method := "portable coils"
-	if b.kernels.solo.kernel != nil || b.kernels.batch.kernel != nil {
+	if b.kernels.oneRow != nil || b.kernels.manyRows != nil {
 		method = "fused"
 	} else if b.path == tuning.Tensor {
 		method = "coils"
@@ -203,7 +199,7 @@ func (b *Backend) Close() error {
 }
 
 func (b *Backend) release() {
-	for _, f := range append(b.flying, b.spare...) {
+	for _, f := range append(b.inFlight, b.spare...) {
 		b.endFusion(f)
 		f.release(b.queue)
 	}
@@ -216,7 +212,7 @@ func (b *Backend) release() {
 		b.weights.Release()
 	}
 	b.context.Release()
-	b.context, b.flying, b.spare = nil, nil, nil
+	b.context, b.inFlight, b.spare = nil, nil, nil
 }
 
 // lost turns a driver's error into the seam's.

@@ -7,6 +7,8 @@ import (
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -16,7 +18,7 @@ const (
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
-	// mostSplits bounds the setting solo_splits: a team's lanes gather them.
+	// mostSplits bounds the setting solo_splits: 8 lanes gather them, one each.
 	mostSplits = 8
 )
 
@@ -24,10 +26,10 @@ const (
 type buffers struct {
 	plan, report                                *cl.MemObject
 	residual, normed, queries, attended, hidden *cl.MemObject // a row each for a cycle's rows
-	logits                                      *cl.MemObject // or summaries of them
+	logits                                      *cl.MemObject // or statistics of them
 	targetLogits                                *cl.MemObject
 	history, biases, adjusted                   *cl.MemObject // a row each for the slots
-	mail                                        *cl.MemObject
+	handOff                                     *cl.MemObject
 	kv                                          []*cl.MemObject // each for kvBlocks blocks
 }
 
@@ -58,24 +60,25 @@ func (d *design) operandBytes() int {
 
 // BlockPageBytes returns the size of one block's KV page.
 func BlockPageBytes(m model.Config, weights model.Precision) int64 {
-	value := 2
-	if weights == model.F32 {
-		value = 4
-	}
-	return int64(2 * sizesOf(m, weights).Attended() * backend.PageSize * value)
+	return pageBytes(sizesOf(arch.Of(m)), quant.Format(weights))
 }
 
-func (d *design) pageBytes() int64 { return BlockPageBytes(d.model, d.config.Weights) }
+func pageBytes(s sizes, weights quant.Format) int64 {
+	return int64(weights.Unquantised().ValueBytes(2 * s.attentionWidth * backend.PageSize))
+}
 
-// mailBytes bounds the size of the boxes of mail.h, which checks it.
-func (d *design) mailBytes() int {
+func (d *design) pageBytes() int64 { return pageBytes(d.sizes, d.format()) }
+
+// handOffBytes bounds the size of the struct HandOff in hand_off.h, which checks it.
+func (d *design) handOffBytes() int {
 	s := d.sizes
-	letters := 2*s.Attended() + 2*s.Stream() + s.Hidden()/2 + mostSplits*(s.Attended()/2+4*s.Heads)
-	return 8*letters + 16*d.fusedGroups()
+	taggedWords := 2*s.attentionWidth + 2*s.width + s.inner/2 + mostSplits*(s.attentionWidth/2+4*d.model.Heads)
+	return 8*taggedWords + 16*d.fusedGroups()
 }
 
 // A need is a buffer to be allocated.
 type need struct {
+	name   string // of the kernels' parameter
 	buffer **cl.MemObject
 	bytes  int
 	zeroed bool
@@ -85,24 +88,24 @@ func (d *design) workBuffers(b *buffers) []need {
 	s, l := d.sizes, d.limits
 	rows, operand := l.Picks+spareRows, d.operandBytes()
 	needs := []need{
-		{&b.plan, 4 * d.mostPlanWords(), false},
-		{&b.residual, rows * s.Stream() * 4, false},
-		{&b.normed, rows * s.Stream() * operand, false},
-		{&b.queries, rows * s.Attended() * operand, false},
-		{&b.attended, rows * s.Attended() * operand, false},
-		{&b.hidden, rows * s.Hidden() * operand, false},
-		{&b.history, l.Slots * (s.Context + 1) * 4, true},
+		{"plan", &b.plan, 4 * d.mostPlanWords(), false},
+		{"residual", &b.residual, rows * s.width * 4, false},
+		{"normed", &b.normed, rows * s.width * operand, false},
+		{"queries", &b.queries, rows * s.attentionWidth * operand, false},
+		{"attended", &b.attended, rows * s.attentionWidth * operand, false},
+		{"hidden", &b.hidden, rows * s.inner * operand, false},
+		{"history", &b.history, l.Slots * (d.model.Context + 1) * 4, true},
 	}
 	if !d.answers() {
 		return needs
 	}
 	return append(needs,
-		need{&b.report, 4 * d.mostReportWords(), true},
-		need{&b.logits, logitRows * s.Logits() * 4, false},
-		need{&b.targetLogits, l.Picks * 4, false},
-		need{&b.biases, l.Slots * s.Logits() * 4, false},
-		need{&b.adjusted, l.Slots * s.Logits() * 4, false},
-		need{&b.mail, d.mailBytes(), true})
+		need{"report", &b.report, 4 * d.mostReportWords(), true},
+		need{"logits", &b.logits, logitRows * s.logits * 4, false},
+		need{"target_logits", &b.targetLogits, l.Picks * 4, false},
+		need{"biases", &b.biases, l.Slots * s.logits * 4, false},
+		need{"adjusted", &b.adjusted, l.Slots * s.logits * 4, false},
+		need{"hand_off", &b.handOff, d.handOffBytes(), true})
 }
 
 // fixedBytes returns the memory needed beside the KV pages.
@@ -154,7 +157,7 @@ func (b *Backend) allocate() error {
 	b.buffers.kv = make([]*cl.MemObject, (b.end-b.first)/b.kvBlocks)
 	needs := b.workBuffers(&b.buffers)
 	for i := range b.buffers.kv {
-		needs = append(needs, need{&b.buffers.kv[i], b.limits.Pages * b.kvBlocks * int(b.pageBytes()), false})
+		needs = append(needs, need{"kv", &b.buffers.kv[i], b.limits.Pages * b.kvBlocks * int(b.pageBytes()), false})
 	}
 	for _, n := range needs {
 		buffer, err := b.context.CreateBuffer(cl.MemReadWrite, int64(n.bytes))

@@ -67,7 +67,7 @@ func smallGroups() tuning.Settings {
 func simulatedFusion() Options {
 	settings := smallGroups()
 	maps.Copy(settings, tuning.Settings{"solo_ring": 3, "batch_warps": 4, "batch_ring": 4, "batch_strip": 3})
-	return Options{Settings: settings, trial: trial{path: tuning.Tensor, groups: 2, patience: math.MaxInt32}}
+	return Options{Settings: settings, testHooks: testHooks{path: tuning.Tensor, groups: 2, maxSpins: math.MaxInt32}}
 }
 
 func TestOclgrindFindsNoFault(t *testing.T) {
@@ -105,7 +105,7 @@ func TestOclgrindFindsARace(t *testing.T) {
 		}
 		defer b.Close()
 		// Two rows of groups, where the kernel expects one, write the same memory.
-		b.launch(new(flight), b.kernels.coils[0].qkvNorm, backend.QKV, 0, 1, 2)
+		b.launch(new(submission), b.kernels.coils[0].qkv.norm, backend.QKV, 0, 1, 2)
 	}, findRaces, "OCLGRIND_UNIFORM_WRITES=1")
 	if os.Getenv("OCLGRIND_LOG") == "" && !strings.Contains(findings, "data race") {
 		t.Errorf("Oclgrind reports %q", findings)
@@ -120,7 +120,7 @@ func TestPortableDefaultsFitAnyDevice(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer b.Close()
-		if device.cl.LocalMemSize != 32<<10 || b.kernels.coils[0].attentionTiled.rows != 16*b.settings["attention_warps"] {
+		if device.cl.LocalMemSize != 32<<10 || b.kernels.coils[0].flashAttention.rows != 16*b.settings["attention_warps"] {
 			t.Errorf("with %d bytes of local memory, attention's tiles are not the default", device.cl.LocalMemSize)
 		}
 	})

@@ -6,14 +6,14 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-// leastTileRows is the shortest run that attends in tiles. The rows of shorter
-// ones attend alone.
-const leastTileRows = 8
+// leastFlashRows is the shortest run that takes flash attention. The rows of
+// shorter ones take decode attention.
+const leastFlashRows = 8
 
 // The plan lists picks by kind, so that each kernel takes a range of them.
 const (
 	selectedPicks = iota // need all their logits: samples, and scores with a top
-	judgedPicks          // other scores
+	scoredPicks          // other scores
 	hiddenPicks
 	pickKinds
 )
@@ -23,27 +23,27 @@ func kindOfPick(p *backend.Pick) int {
 	case p.Want == backend.WantHidden:
 		return hiddenPicks
 	case p.Want == backend.WantScore && p.Top == 0:
-		return judgedPicks
+		return scoredPicks
 	}
 	return selectedPicks
 }
 
-// An outline is what the host must know of a plan to launch it and to read its
+// A planSummary is what the host must know of a plan to launch it and to read its
 // report.
-type outline struct {
-	rows, tiles, singles int
-	picks                [pickKinds]int
-	planWords            int
-	reportWords          int
-	stamps               int // place of the clock readings in the report
+type planSummary struct {
+	rows, tiles, decodeRows int
+	picks                   [pickKinds]int
+	planWords               int
+	reportWords             int
+	timestamps              int // place of the clock readings in the report
 }
 
 // firstPicks returns where each kind of pick starts in the plan's list.
-func (o *outline) firstPicks() [pickKinds]int {
-	return [pickKinds]int{0, o.picks[selectedPicks], o.picks[selectedPicks] + o.picks[judgedPicks]}
+func (o *planSummary) firstPicks() [pickKinds]int {
+	return [pickKinds]int{0, o.picks[selectedPicks], o.picks[selectedPicks] + o.picks[scoredPicks]}
 }
 
-// planWords bounds the size of a plan. A row is at most one tile or one single.
+// planWords bounds the size of a plan. A row is at most one tile or one decode row.
 func planWords(rows, picks, pages int) int {
 	return wordsOf[planHeader]() + rows*(wordsOf[planRow]()+wordsOf[planTile]()+1) + picks*wordsOf[planPick]() + pages
 }
@@ -54,8 +54,8 @@ func (d *design) mostPlanWords() int {
 
 func (d *design) mostReportWords() int {
 	l := d.limits
-	return wordsOf[reportHeader]() + l.Picks*(wordsOf[reportResult]()+d.sizes.Stream()) +
-		l.TopEntries*wordsOf[leader]() + d.stampCount()
+	return wordsOf[reportHeader]() + l.Picks*(wordsOf[reportResult]()+d.sizes.width) +
+		l.TopEntries*wordsOf[topEntry]() + d.timestampCount()
 }
 
 func runPages(run *backend.Run) []int32 {
@@ -71,14 +71,14 @@ func cyclePlanWords(c *backend.Cycle) int {
 }
 
 // writePlan encodes a cycle into memory of cyclePlanWords.
-func (b *Backend) writePlan(memory []byte, c *backend.Cycle) outline {
-	o := outline{rows: c.Rows(), planWords: wordsOf[planHeader]()}
+func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
+	o := planSummary{rows: c.Rows(), planWords: wordsOf[planHeader]()}
 	take := func(words int) int {
 		o.planWords += words
 		return o.planWords - words
 	}
 	header := &recordsAt[planHeader](memory, 0, 1)[0]
-	*header = planHeader{arrivals: 0, rowCount: int32(o.rows), pickCount: int32(len(c.Picks)), patience: b.patience()}
+	*header = planHeader{arrivals: 0, rowCount: int32(o.rows), pickCount: int32(len(c.Picks)), maxSpins: b.maxSpins()}
 
 	rows := recordsAt[planRow](memory, take(o.rows*wordsOf[planRow]()), o.rows)
 	row := 0
@@ -100,20 +100,20 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) outline {
 	o.tiles, header.tiles = len(tiles), int32(take(len(tiles)*wordsOf[planTile]()))
 	// The tiles that see the most positions start first.
 	slices.SortFunc(tiles, func(x, y planTile) int { return int(rows[y.row].position - rows[x.row].position) })
-	singles := b.listSingles(recordsAt[int32](memory, o.planWords, o.rows)[:0], c)
-	o.singles, header.singles = len(singles), int32(take(len(singles)))
+	decodeRows := b.listDecodeRows(recordsAt[int32](memory, o.planWords, o.rows)[:0], c)
+	o.decodeRows, header.decodeRows = len(decodeRows), int32(take(len(decodeRows)))
 
 	header.picks = int32(take(len(c.Picks) * wordsOf[planPick]()))
 	b.writePicks(recordsAt[planPick](memory, int(header.picks), len(c.Picks)), c, rows, &o)
 	if c.Profile {
-		o.stamps, header.stamps = o.reportWords, int32(o.reportWords)
-		o.reportWords += b.stampCount()
+		o.timestamps, header.timestamps = o.reportWords, int32(o.reportWords)
+		o.reportWords += b.timestampCount()
 	}
 	return o
 }
 
-func (b *Backend) attendsInTiles(run *backend.Run) bool {
-	return len(run.Tokens) >= leastTileRows && b.kernels.coils[0].attentionTiled.kernel != nil
+func (b *Backend) usesFlashAttention(run *backend.Run) bool {
+	return len(run.Tokens) >= leastFlashRows && b.kernels.coils[0].flashAttention != nil
 }
 
 func (b *Backend) listTiles(tiles []planTile, c *backend.Cycle) []planTile {
@@ -121,8 +121,8 @@ func (b *Backend) listTiles(tiles []planTile, c *backend.Cycle) []planTile {
 	for i := range c.Runs {
 		row := end
 		end += len(c.Runs[i].Tokens)
-		for b.attendsInTiles(&c.Runs[i]) && row < end {
-			count := min(b.kernels.coils[0].attentionTiled.rows, end-row)
+		for b.usesFlashAttention(&c.Runs[i]) && row < end {
+			count := min(b.kernels.coils[0].flashAttention.rows, end-row)
 			tiles = append(tiles, planTile{int32(row), int32(count)})
 			row += count
 		}
@@ -130,30 +130,30 @@ func (b *Backend) listTiles(tiles []planTile, c *backend.Cycle) []planTile {
 	return tiles
 }
 
-func (b *Backend) listSingles(singles []int32, c *backend.Cycle) []int32 {
+func (b *Backend) listDecodeRows(decodeRows []int32, c *backend.Cycle) []int32 {
 	end := 0
 	for i := range c.Runs {
 		row := end
 		end += len(c.Runs[i].Tokens)
-		for ; !b.attendsInTiles(&c.Runs[i]) && row < end; row++ {
-			singles = append(singles, int32(row))
+		for ; !b.usesFlashAttention(&c.Runs[i]) && row < end; row++ {
+			decodeRows = append(decodeRows, int32(row))
 		}
 	}
-	return singles
+	return decodeRows
 }
 
 // outputWords returns the room that a pick takes in the report beside its result.
 func (d *design) outputWords(p *backend.Pick) int {
 	switch {
 	case p.Want == backend.WantHidden:
-		return d.sizes.Stream()
+		return d.sizes.width
 	case p.Top > 0:
-		return (1 + p.Top) * wordsOf[leader]()
+		return (1 + p.Top) * wordsOf[topEntry]()
 	}
 	return 0
 }
 
-func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow, o *outline) {
+func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow, o *planSummary) {
 	for i := range c.Picks {
 		o.picks[kindOfPick(&c.Picks[i])]++
 	}

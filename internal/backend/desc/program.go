@@ -3,13 +3,15 @@ package desc
 import (
 	"fmt"
 	"maps"
+	"slices"
+	"strings"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/gptpipe/gptpipe/cl"
-	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
 // A program is kernel files that are built with the same settings. Programs are
@@ -18,81 +20,88 @@ type program struct {
 	files     []string
 	group     int // items in a group of each of its kernels
 	constants constants
-	// rows and columns are the share of a product or of attention that a group takes.
+	// rows and columns are the part of a matmul or of attention that a group takes.
 	rows, columns int
+	// optional is set where cycles can run without the program. It starts the names
+	// of the program's settings.
+	optional string
 
-	built *cl.Program
+	built      *cl.Program
+	signatures map[string][]parameter
 }
 
-// The shapes in which a product's work is divided.
+// The variants of a matmul.
 const (
-	vectorShape = iota // a few rows, which it normalises itself
-	smallShape         // tiles, where larger ones would leave compute units idle
-	largeShape
-	shapes
+	gemv      = iota // for a few rows, to which it applies the norm itself
+	smallGEMM        // where larger tiles would leave compute units idle
+	largeGEMM
+	variants
 )
 
 // programs holds nil for those that a back end does without.
 type programs struct {
-	rows, sampler                *program
-	products                     [shapes]*program
-	attentionRow, attentionTiled *program
-	solo, batch                  *program
+	rows, sampler                   *program // of kernels that give a group to each row or pick
+	matmuls                         [variants]*program
+	decodeAttention, flashAttention *program
+	oneRow, manyRows                *program // the megakernels
 }
 
 func (d *design) programs() programs {
 	s := d.settings
-	p := programs{sampler: &program{files: []string{"select.cl"}, group: s["select_group"]}}
+	p := programs{
+		rows:    &program{files: []string{"embed.cl", "ops/layer_norm.cl", "ops/score.cl", "ops/bandwidth.cl"}, group: s["norm_group"]},
+		sampler: &program{files: []string{"select.cl"}, group: s["select_group"]},
+	}
 	if d.device.Kind == "cpu" {
 		p.sampler.group = 1 // PoCL takes minutes to compile barriers under so many branches
 	}
 	if d.path == tuning.Serial {
-		p.rows = &program{files: []string{"rows.cl"}, group: 1}
-		p.attentionRow = &program{files: []string{"attention_serial.cl"}, group: 1}
-		p.products[largeShape] = productProgram("product_serial.h", 1, s["tile_rows"], s["tile_columns"],
+		p.rows.group = 1
+		p.decodeAttention = &program{files: []string{"ops/attention_cpu.cl"}, group: 1}
+		p.matmuls[largeGEMM] = matmulProgram("ops/gemm_cpu.h", 1, s["tile_rows"], s["tile_columns"],
 			constants{"ROWS_AT_ONCE": s["rows_at_once"], "VECTOR": s["vector"], "SEGMENT": s["tile_columns"]})
 		return p
 	}
 
-	p.rows = &program{files: []string{"rows.cl"}, group: s["norm_group"]}
-	p.products[vectorShape] = productProgram("product_vector.h", s["vector_group"], 1, 8, constants{})
-	p.products[smallShape] = d.tiledProgram("small")
-	p.products[largeShape] = d.tiledProgram("large")
-	p.products[largeShape].constants["SEGMENT"] = s["large_warp_columns"]
+	p.matmuls[gemv] = matmulProgram("ops/gemv.h", s["vector_group"], 1, 8, constants{})
+	p.matmuls[smallGEMM] = d.gemmProgram("small")
+	p.matmuls[largeGEMM] = d.gemmProgram("large")
+	p.matmuls[largeGEMM].constants["SEGMENT"] = s["large_warp_columns"]
 
-	p.attentionRow = &program{files: []string{"attention_row.cl"}, group: s["attention_group"]}
-	if d.sizes.Head() > 128 {
-		p.attentionRow.group = 32 // each team has a head's worth of local memory
+	p.decodeAttention = &program{files: []string{"ops/decode_attention.cl"}, group: s["attention_group"]}
+	if d.sizes.headSize > 128 {
+		p.decodeAttention.group = 32 // each 8 items need a head's worth of local memory
 	}
-	p.attentionTiled = d.attentionProgram(s["attention_warps"], s["attention_keys"])
-	if p.attentionTiled == nil {
-		p.attentionTiled = d.attentionProgram(2, 16)
+	p.flashAttention = d.attentionProgram(s["attention_warps"], s["attention_keys"])
+	if p.flashAttention == nil {
+		p.flashAttention = d.attentionProgram(2, 16)
 	}
 
 	if d.fuses() && s["solo"] > 0 {
-		// The fewest warps that take the residual stream's chunks in as few turns.
-		chunks := d.sizes.Stream() / 64
+		// The fewest warps among which a row's chunks divide as well as among solo_warps.
+		chunks := d.sizes.width / quant.Block
 		warps := max(ceil(chunks, ceil(chunks, s["solo_warps"])), 4)
-		p.solo = d.fusedProgram("solo.cl", warps, constants{
-			"RING": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"],
-			"EARLY": s["solo_early"], "MAIL_BYTES": d.mailBytes(),
+		p.oneRow = d.megakernelProgram("fused/one_row/megakernel.cl", "solo_", warps, constants{
+			"REGISTER_CHUNKS": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"],
+			"EARLY": s["solo_early"], "HAND_OFF_BYTES": d.handOffBytes(),
 		})
 	}
 	if d.fuses() && s["batch_rows"] > 0 {
-		p.batch = d.fusedProgram("batch.cl", s["batch_warps"], constants{"RING": s["batch_ring"], "STRIP": s["batch_strip"]})
+		p.manyRows = d.megakernelProgram("fused/many_rows.cl", "batch_", s["batch_warps"],
+			constants{"REGISTER_CHUNKS": s["batch_ring"], "STRIP": s["batch_strip"]})
 	}
 	return p
 }
 
-func productProgram(shape string, group, rows, columns int, c constants) *program {
+func matmulProgram(variant string, group, rows, columns int, c constants) *program {
 	c["TILE_ROWS"], c["TILE_COLUMNS"] = rows, columns
-	return &program{files: []string{shape, "coil.cl", "logit.cl"}, group: group, constants: c, rows: rows, columns: columns}
+	return &program{files: []string{variant, "coil.cl", "logit.cl"}, group: group, constants: c, rows: rows, columns: columns}
 }
 
-func (d *design) tiledProgram(name string) *program {
-	get := func(setting string) int { return d.settings[name+"_"+setting] }
+func (d *design) gemmProgram(size string) *program {
+	get := func(setting string) int { return d.settings[size+"_"+setting] }
 	warps := get("rows") / get("warp_rows") * (get("columns") / get("warp_columns"))
-	return productProgram("product_tiled.h", 32*warps, get("rows"), get("columns"), constants{
+	return matmulProgram("ops/gemm.h", 32*warps, get("rows"), get("columns"), constants{
 		"WARP_ROWS": get("warp_rows"), "WARP_COLUMNS": get("warp_columns"), "DEPTH": get("depth"), "STAGES": get("stages"),
 	})
 }
@@ -101,53 +110,39 @@ func (d *design) tiledProgram(name string) *program {
 func (d *design) attentionProgram(warps, keys int) *program {
 	const scratchBytes, padBytes = 1024, 16
 	rows, operand := 16*warps, d.operandBytes()
-	bytes := (rows+2*keys)*(d.sizes.Head()*operand+padBytes) + rows*(keys*operand+padBytes) + warps*scratchBytes
+	bytes := (rows+2*keys)*(d.sizes.headSize*operand+padBytes) + rows*(keys*operand+padBytes) + warps*scratchBytes
 	if int64(bytes) > d.device.cl.LocalMemSize {
 		return nil
 	}
-	return &program{files: []string{"attention_tiled.cl"}, group: 32 * warps, constants: constants{"TILE_KEYS": keys}, rows: rows}
+	return &program{files: []string{"ops/flash_attention.cl"}, group: 32 * warps, constants: constants{"TILE_KEYS": keys}, rows: rows}
 }
 
-func (d *design) fusedProgram(file string, warps int, c constants) *program {
-	at := make(map[string]int64)
-	for _, t := range d.master.Tensors {
-		at[t.Name] = t.Offset
-	}
-	for macro, name := range map[string]string{
-		"QKV": "attn.c_attn", "PROJECTION": "attn.c_proj", "UP": "mlp.c_fc", "DOWN": "mlp.c_proj",
-	} {
-		c["AT_"+macro], c["AT_"+macro+"_BIAS"] = at["h.0."+name+".weight"], at["h.0."+name+".bias"]
-	}
-	for macro, name := range map[string]string{"QKV": "h.0.ln_1", "UP": "h.0.ln_2", "HEAD": "ln_f"} {
-		c["AT_"+macro+"_GAIN"], c["AT_"+macro+"_SHIFT"] = at[name+".weight"], at[name+".bias"]
-	}
-	c["AT_TOKENS"], c["AT_POSITIONS"], c["AT_HEAD"] = at["wte.weight"], at["wpe.weight"], at[d.sizes.HeadName()]
-	c["BLOCKS"], c["BLOCK_BYTES"] = d.model.Blocks, (at["ln_f.weight"]-at[layout.BlockName(0, "ln_1.weight")])/int64(d.model.Blocks)
-	c["GROUPS"], c["SCALE"], c["SCALE_BY_BLOCK"] = d.fusedGroups(), d.attentionScale(0), d.model.ScaleByBlock
-	return &program{files: []string{file}, group: 32 * warps, constants: c}
+func (d *design) megakernelProgram(file, settingPrefix string, warps int, c constants) *program {
+	maps.Copy(c, d.megakernelConstants())
+	return &program{files: []string{file}, group: 32 * warps, constants: c, optional: settingPrefix}
 }
 
-// modelConstants returns what sizes.h expects, but for the group's size.
-func (d *design) modelConstants() constants {
-	s := d.sizes
-	return constants{
-		"WIDTH": s.Width, "STREAM": s.Stream(), "HEADS": s.Heads, "HEAD": s.Head(), "INNER": s.Hidden(),
-		"VOCAB": s.Vocab, "LOGITS": s.Logits(), "CONTEXT": s.Context,
-		"EPSILON": float32(d.model.Epsilon), "ACTIVATION": int(d.model.Activation),
-		"PRECISION": int(s.Weights), "TABLE_PRECISION": int(s.Tables()), "VENDOR": d.vendor,
-	}
-}
+// buildOptions has -w because PoCL would print its count of warnings.
+const buildOptions = "-cl-std=CL1.2 -w"
 
-// text returns what the compiler is given for a program.
-func (d *design) text(p *program) (source, options string, err error) {
+// source returns what the compiler is given for a program.
+func (d *design) source(p *program) (string, error) {
 	all := d.modelConstants()
 	maps.Copy(all, p.constants)
 	all["GROUP"] = p.group
-	source, err = assemble(p.files...)
-	return source, all.options(), err
+	files, err := assemble(p.files...)
+	return all.source() + files, err
 }
 
-// build compiles the programs. A fused one that the device cannot take, as with
+// isTuned reports whether an optional program has a setting other than its default.
+// If so, its failure to build is the settings' fault, and others should be tried.
+func (d *design) isTuned(p *program) bool {
+	return slices.ContainsFunc(tuning.Space(d.path), func(s tuning.Setting) bool {
+		return strings.HasPrefix(s.Name, p.optional) && d.settings[s.Name] != s.Default
+	})
+}
+
+// build compiles the programs. A megakernel that the device cannot take, as with
 // a very wide model, is done without.
 func (b *Backend) build() (programs, error) {
 	p := b.programs()
@@ -161,8 +156,8 @@ func (b *Backend) build() (programs, error) {
 	for _, each := range p.all() {
 		building.Go(func() error {
 			err := b.compile(each)
-			if err != nil && (each == p.solo || each == p.batch) && !b.isTuned(each) {
-				b.config.Logger.Warn("a fused launch cannot be built; its cycles run as coils", zap.Error(err))
+			if err != nil && each.optional != "" && !b.isTuned(each) {
+				b.config.Logger.Warn("a megakernel cannot be built; its cycles run as coils", zap.Error(err))
 				return nil
 			}
 			return err
@@ -177,7 +172,7 @@ func (b *Backend) build() (programs, error) {
 
 func (p *programs) all() []*program {
 	var all []*program
-	for _, each := range append(p.products[:], p.rows, p.sampler, p.attentionRow, p.attentionTiled, p.solo, p.batch) {
+	for _, each := range append(p.matmuls[:], p.rows, p.sampler, p.decodeAttention, p.flashAttention, p.oneRow, p.manyRows) {
 		if each != nil {
 			all = append(all, each)
 		}
@@ -189,7 +184,7 @@ func (b *Backend) compile(p *program) error {
 	if most := b.device.cl.MaxWorkGroupSize; p.group > most {
 		return fmt.Errorf("%w: %s wants %d items in a group, and the device allows %d", tuning.ErrUnfit, p.files[0], p.group, most)
 	}
-	source, options, err := b.text(p)
+	source, err := b.source(p)
 	if err != nil {
 		return err
 	}
@@ -197,6 +192,7 @@ func (b *Backend) compile(p *program) error {
 	if b.device.Kind == "cpu" {
 		cacheDir = "" // PoCL has a cache of its own, and compiles all kernels once more to hand out a binary
 	}
-	p.built, err = b.context.BuildProgram(source, options, cacheDir)
+	p.signatures = signaturesOf(source)
+	p.built, err = b.context.BuildProgram(source, buildOptions, cacheDir)
 	return err
 }

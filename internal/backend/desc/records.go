@@ -5,13 +5,13 @@ import "unsafe"
 // The structs of plan.h, which documents them. A test compares the two sides.
 
 type planHeader struct {
-	arrivals              uint32
-	_                     [31]int32
-	rowCount, pickCount   int32
-	picks, tiles, singles int32
-	stamps                int32
-	tag                   uint32
-	patience              int32
+	arrivals                 uint32
+	_                        [31]int32
+	rowCount, pickCount      int32
+	picks, tiles, decodeRows int32
+	timestamps               int32
+	tag                      uint32
+	maxSpins                 int32
 }
 
 type planRow struct {
@@ -46,8 +46,8 @@ type reportResult struct {
 	entropy float32
 }
 
-// A leader is one of a pick's likeliest tokens in the report.
-type leader struct {
+// A topEntry is one of a pick's likeliest tokens in the report.
+type topEntry struct {
 	id    int32
 	logit float32
 }

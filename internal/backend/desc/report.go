@@ -8,7 +8,7 @@ import (
 )
 
 // readReport fills in a cycle's results. It goes through the picks as writePicks does.
-func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *outline) {
+func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *planSummary) {
 	results := recordsAt[reportResult](memory, wordsOf[reportHeader](), len(c.Picks))
 	output := wordsOf[reportHeader]() + len(results)*wordsOf[reportResult]()
 	next := o.firstPicks()
@@ -32,16 +32,16 @@ func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *outline) {
 // readTop sorts by logit, since log-probabilities can tie where logits do not.
 func (b *Backend) readTop(memory []byte, output, count int) []backend.Candidate {
 	softmax := recordsAt[float32](memory, output, 2)
-	highest, logMass := softmax[0], softmax[1]
+	highest, logSumExp := softmax[0], softmax[1]
 	top := make([]backend.Candidate, count)
-	for i, l := range recordsAt[leader](memory, output+len(softmax), count) {
+	for i, l := range recordsAt[topEntry](memory, output+len(softmax), count) {
 		top[i] = backend.Candidate{Token: min(l.id, int32(b.model.Vocab-1)), LogProb: l.logit}
 	}
 	slices.SortFunc(top, func(x, y backend.Candidate) int {
 		return cmp.Or(cmp.Compare(y.LogProb, x.LogProb), cmp.Compare(x.Token, y.Token))
 	})
 	for i := range top {
-		top[i].LogProb = top[i].LogProb - highest - logMass
+		top[i].LogProb = top[i].LogProb - highest - logSumExp
 	}
 	return top
 }

@@ -30,7 +30,7 @@ func (b *Backend) start(start *backend.Start) error {
 	}
 
 	// A cycle in flight may yet be run again, and then needs the slot as it was.
-	if err := b.landAll(); err != nil {
+	if err := b.awaitAll(); err != nil {
 		return err
 	}
 	slot := int64(start.Slot)
@@ -43,7 +43,7 @@ func (b *Backend) start(start *backend.Start) error {
 	if settings.biased == 0 {
 		return nil
 	}
-	biases := bytesOf(denseBiases(s, b.sizes.Logits()))
+	biases := bytesOf(denseBiases(s, b.sizes.logits))
 	return b.queue.EnqueueWriteBuffer(b.buffers.biases, true, slot*int64(len(biases)), biases, nil)
 }
 

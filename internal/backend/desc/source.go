@@ -3,32 +3,37 @@ package desc
 import (
 	"fmt"
 	"io/fs"
-	"maps"
-	"slices"
-	"strconv"
+	"regexp"
 	"strings"
 
 	"github.com/gptpipe/gptpipe/kernels"
 )
 
-// constants are the macros that a program is built with: integers, bools or float32.
-type constants map[string]any
+// A parameter is one of a kernel's. Its kind is "*" for any pointer, or its C type.
+type parameter struct{ name, kind string }
 
-// options returns the compiler's options, in an order that the cache can rely on.
-func (c constants) options() string {
-	options := []string{"-cl-std=CL1.2", "-w"} // PoCL would print its count of warnings
-	for _, name := range slices.Sorted(maps.Keys(c)) {
-		value := fmt.Sprint(c[name])
-		if f, ok := c[name].(float32); ok {
-			value = strconv.FormatFloat(float64(f), 'e', -1, 32) + "f"
+var signature = regexp.MustCompile(`(?m)^KERNEL void (\w+)\(([^)]*)\)`)
+
+// signaturesOf returns the parameters of each kernel in a source. A driver would
+// tell them only for a program that was not loaded from the cache.
+func signaturesOf(source string) map[string][]parameter {
+	all := make(map[string][]parameter)
+	for _, match := range signature.FindAllStringSubmatch(source, -1) {
+		for declaration := range strings.SplitSeq(match[2], ",") {
+			words := strings.Fields(strings.ReplaceAll(declaration, "*", " "))
+			p := parameter{name: words[len(words)-1], kind: words[0]}
+			if strings.Contains(declaration, "*") {
+				p.kind = "*"
+			}
+			all[match[1]] = append(all[match[1]], p)
 		}
-		options = append(options, "-D"+name+"="+value)
 	}
-	return strings.Join(options, " ")
+	return all
 }
 
 // assemble joins kernel files into one source, with each header in place of its
-// first #include. A driver can only include files that are on disk.
+// first #include. A driver can only include files that are on disk. Paths start
+// at the root of package kernels.
 func assemble(files ...string) (string, error) {
 	var source strings.Builder
 	seen := make(map[string]bool)

@@ -7,10 +7,10 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-// wholeCycle marks a fused launch, whose phases are told apart by its stamps.
+// wholeCycle marks a fused launch, whose phases are told apart by its timestamps.
 const wholeCycle = backend.Download + 1
 
-// A timeline has an event for each command of a profiled flight, but the last.
+// A timeline has an event for each command of a profiled submission, but the last.
 type timeline struct {
 	on    bool
 	begun time.Time // just before the first command was enqueued
@@ -72,28 +72,28 @@ func (c *clock) span(phase backend.Phase, block int, t cl.Times) backend.Span {
 	}
 }
 
-// readSpans fills in the spans of a flight that has run.
-func (b *Backend) readSpans(f *flight) error {
-	c := f.cycle
+// readSpans fills in the spans of a submission that has run.
+func (b *Backend) readSpans(s *submission) error {
+	c := s.cycle
 	c.Spans = c.Spans[:0]
-	if !f.timeline.on {
+	if !s.timeline.on {
 		return nil
 	}
-	last, err := f.done.Times()
+	last, err := s.done.Times()
 	if err != nil {
 		return err
 	}
-	for i, m := range f.timeline.marks[:f.timeline.used] {
+	for i, m := range s.timeline.marks[:s.timeline.used] {
 		times, err := m.event.Times()
 		if err != nil {
 			return err
 		}
 		if i == 0 {
-			b.clock.align(f.timeline.begun.Add(-times.Queued), time.Now().Add(-last.End))
+			b.clock.align(s.timeline.begun.Add(-times.Queued), time.Now().Add(-last.End))
 		}
 		span := b.clock.span(m.phase, m.block, times)
 		if m.phase == wholeCycle {
-			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](f.down.memory, f.stamps, b.stampCount()))
+			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](s.down.memory, s.timestamps, b.timestampCount()))
 		} else {
 			c.Spans = append(c.Spans, span)
 		}
@@ -104,15 +104,15 @@ func (b *Backend) readSpans(f *flight) error {
 
 const coilPhases = int(backend.Down - backend.QKV + 1)
 
-// stampCount returns the number of clock readings of a fused launch: one before
+// timestampCount returns the number of clock readings of a fused launch: one before
 // each phase from embed to select, and one at the end.
-func (d *design) stampCount() int { return 1 + coilPhases*d.model.Blocks + 3 }
+func (d *design) timestampCount() int { return 1 + coilPhases*d.model.Blocks + 3 }
 
-// splitFused appends the phases of a fused launch. Its stamps count cycles of
+// splitFused appends the phases of a fused launch. Its timestamps count cycles of
 // one compute unit's clock, which are stretched over the time of the launch.
-func splitFused(spans []backend.Span, launch backend.Span, stamps []uint32) []backend.Span {
-	last := len(stamps) - 1
-	tick := float64(launch.End.Sub(launch.Start)) / float64(max(stamps[last]-stamps[0], 1))
+func splitFused(spans []backend.Span, launch backend.Span, timestamps []uint32) []backend.Span {
+	last := len(timestamps) - 1
+	tick := float64(launch.End.Sub(launch.Start)) / float64(max(timestamps[last]-timestamps[0], 1))
 	span := launch
 	for i := range last {
 		switch i {
@@ -125,7 +125,7 @@ func splitFused(spans []backend.Span, launch backend.Span, stamps []uint32) []ba
 		default:
 			span.Phase, span.Block = backend.QKV+backend.Phase((i-1)%coilPhases), (i-1)/coilPhases
 		}
-		span.End = launch.Start.Add(time.Duration(float64(stamps[i+1]-stamps[0]) * tick))
+		span.End = launch.Start.Add(time.Duration(float64(timestamps[i+1]-timestamps[0]) * tick))
 		spans = append(spans, span)
 		span = backend.Span{Start: span.End}
 	}

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 
@@ -73,13 +71,4 @@ func kernelDigest() (string, error) {
 		return err
 	})
 	return fmt.Sprintf("%x", digest.Sum(nil)[:8]), err
-}
-
-// isTuned reports whether a fused program has a setting other than its default.
-// If so, its failure to build is the settings' fault, and others should be tried.
-func (d *design) isTuned(p *program) bool {
-	prefix := strings.TrimSuffix(p.files[0], ".cl") + "_"
-	return slices.ContainsFunc(tuning.Space(d.path), func(s tuning.Setting) bool {
-		return strings.HasPrefix(s.Name, prefix) && d.settings[s.Name] != s.Default
-	})
 }

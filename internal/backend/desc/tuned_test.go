@@ -21,7 +21,7 @@ func TestTunedSettingsThatDoNotSuitTheDeviceGiveWayToTheDefaults(t *testing.T) {
 	}
 	core, log := observer.New(zap.WarnLevel)
 	config := backend.Config{Slots: 1, Logger: zap.New(core)}
-	options := Options{CacheDir: t.TempDir(), trial: trial{path: tuning.Portable}}
+	options := Options{CacheDir: t.TempDir(), testHooks: testHooks{path: tuning.Portable}}
 	key, err := TuningKey(device, checkpoint.Config(), config, options)
 	if err != nil {
 		t.Fatal(err)

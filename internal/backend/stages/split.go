@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -32,11 +33,10 @@ type Placement struct {
 // [Placement.Check] reports.
 func (p Placement) Split() []int {
 	// Work is counted in multiplications for a row. The embedding is a look-up,
-	// which costs memory but no time; the head of a small model outweighs several
+	// which costs memory but no time; the LM head of a small model outweighs several
 	// blocks.
-	m := p.Model
-	width := float64(m.Width)
-	blockWork, headWork := width*(4*width+2*float64(m.Inner)), width*float64(m.Vocab)
+	m := arch.Of(p.Model)
+	blockWork, headWork := m.MultiplyAdds(arch.BlockLayers()...), m.MultiplyAdds(arch.LMHead)
 
 	blocks := make([]int, len(p.On))
 	work := make([]float64, len(p.Devices))

@@ -16,7 +16,7 @@ import (
 // takes 10 bytes here, and the embedding and the LM head 50 each.
 func gpt2(on []int, devices ...Device) Placement {
 	return Placement{
-		Model: model.Config{Vocab: 50257, Width: 768, Inner: 3072, Blocks: 12}, Devices: devices, On: on,
+		Model: model.Config{Vocab: 50257, Width: 768, Heads: 12, Inner: 3072, Blocks: 12}, Devices: devices, On: on,
 		Bytes: func(_, first, blocks int) int64 {
 			bytes := int64(10 * blocks)
 			if first == 0 {

@@ -1,6 +1,7 @@
-// Package quant turns weights into int8, in the same way for every back end.
+// Package quant holds the table of weight formats, and turns weights into int8 in
+// the same way for every back end.
 //
-// A row is cut into blocks of [Block] values. Each block has a scale, and a
+// At int8 a row is cut into blocks of [Block] values. Each block has a scale, and a
 // weight stands for its int8 times that scale.
 package quant
 

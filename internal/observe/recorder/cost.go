@@ -2,8 +2,9 @@ package recorder
 
 import (
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
-	"github.com/gptpipe/gptpipe/model"
 )
 
 const (
@@ -38,48 +39,58 @@ func measure(c *backend.Cycle) (l load) {
 // twice moves more bytes than this, and shows a lower rate for it.
 type cost struct{ bytes, flops float64 }
 
+// A costModel holds what the costs need of a model, so that a cycle only scales it.
+type costModel struct {
+	width, vocab   float64
+	embeddingBytes float64 // of one value
+	positionBytes  float64 // of one block's key and value
+	matmuls        [arch.Layers]struct{ multiplyAdds, weightBytes, activations float64 }
+}
+
+func newCostModel(c *Config) costModel {
+	a := arch.Of(c.Model)
+	m := costModel{
+		width: float64(a.Width), vocab: float64(a.Vocab), embeddingBytes: c.weightBytes(arch.Tokens),
+		positionBytes: float64(c.PageBytes) / backend.PageSize / float64(a.Blocks),
+	}
+	for _, layer := range append(arch.BlockLayers(), arch.LMHead) {
+		t, matmul := a.Matrix(layer, 0), &m.matmuls[layer]
+		matmul.multiplyAdds, matmul.activations = a.MultiplyAdds(layer), float64(t.Rows.Size()+t.Columns.Size())
+		matmul.weightBytes = matmul.multiplyAdds * c.weightBytes(layer)
+	}
+	return m
+}
+
 // costs returns the cost of each phase of a cycle, for one coil. Biases, norms
 // and the cycle's plan are too small to count.
-func (c *Config) costs(l load) [phaseCount]cost {
-	m := c.Model
-	width, inner, vocab := float64(m.Width), float64(m.Inner), float64(m.Vocab)
-	weight, embedding, head := weightBytes(c.Weights), c.tableBytes(0), c.tableBytes(len(c.Stages)-1)
-	position := float64(c.PageBytes) / backend.PageSize / float64(m.Blocks) // one block's key and value
-	product := func(rows, in, out, weight float64) cost {
-		return cost{in*out*weight + rows*(in+out)*activationBytes, 2 * rows * in * out}
+func (m *costModel) costs(l load) [phaseCount]cost {
+	matmul := func(layer arch.Layer, rows float64) cost {
+		size := &m.matmuls[layer]
+		return cost{size.weightBytes + rows*size.activations*activationBytes, 2 * rows * size.multiplyAdds}
 	}
-
 	costs := [phaseCount]cost{
-		backend.Embed:      {bytes: l.rows * width * (2*embedding + activationBytes)},
-		backend.QKV:        product(l.rows, width, 3*width, weight),
-		backend.Attention:  {l.positions*position + 2*l.rows*width*activationBytes, 4 * l.pairs * width},
-		backend.Projection: product(l.rows, width, width, weight),
-		backend.Up:         product(l.rows, width, inner, weight),
-		backend.Down:       product(l.rows, inner, width, weight),
-		backend.Select:     {bytes: l.logits * vocab * activationBytes},
+		backend.Embed:     {bytes: l.rows * m.width * (2*m.embeddingBytes + activationBytes)},
+		backend.Attention: {l.positions*m.positionBytes + 2*l.rows*m.width*activationBytes, 4 * l.pairs * m.width},
+		backend.Select:    {bytes: l.logits * m.vocab * activationBytes},
+	}
+	for _, layer := range arch.BlockLayers() {
+		costs[backend.PhaseOf(layer)] = matmul(layer, l.rows)
 	}
 	if l.logits > 0 {
-		costs[backend.Logit] = product(l.logits, width, vocab, head)
+		costs[backend.Logit] = matmul(arch.LMHead, l.logits)
 	}
 	return costs
 }
 
-// tableBytes returns the size of a value of the embedding or the head on a stage.
-// OpenCL devices keep those at f16 beside int8 blocks.
-func (c *Config) tableBytes(stage int) float64 {
-	if c.Weights == model.Int8 && c.Stages[stage].Device != Host {
-		return weightBytes(model.F16)
+// weightBytes returns the size of one of a layer's weights. Only the embedding and
+// the LM head differ between devices, and they are on the first and the last stage.
+func (c *Config) weightBytes(layer arch.Layer) float64 {
+	format, stage := quant.Format(c.Weights), 0
+	if layer == arch.LMHead {
+		stage = len(c.Stages) - 1
 	}
-	return weightBytes(c.Weights)
-}
-
-func weightBytes(p model.Precision) float64 {
-	switch p {
-	case model.F32:
-		return 4
-	case model.Int8:
-		return 1 + 2.0/quant.Block // a 16-bit scale for each block
-	default:
-		return 2
+	if c.Stages[stage].Device != Host {
+		format = layout.FormatOf(arch.Role{Layer: layer, Part: arch.Weight}, format)
 	}
+	return format.MeanBytes()
 }

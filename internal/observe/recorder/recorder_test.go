@@ -129,8 +129,9 @@ func TestADecodeCycleCostsWhatTheModelWeighs(t *testing.T) {
 		{"cpu", model.Int8, 1.03 * weights},
 		{"opencl:0", model.Int8, 1.03*(weights-lmHead) + 2*lmHead},
 	} {
-		r := gpt2(100)
-		r.decode.config.Weights, r.config.Stages[0].Device = c.precision, c.device
+		config := gpt2(100).config
+		config.Weights, config.Stages[0].Device = c.precision, c.device
+		r := New(config)
 		newScript(r, 0, 1).model(0, constant).retire(0, 62*us)
 		wall := r.Finish(time.Now()).Decode.Wall
 		if math.Abs(wall.Bytes/c.bytes-1) > 0.01 || wall.FLOPs != 2*weights+12*4*768 {

@@ -48,6 +48,7 @@ type coilSeries struct {
 // A tally holds the statistics of one kind of cycle.
 type tally struct {
 	config     Config
+	model      costModel
 	rows       float64
 	wall, gaps series
 	phases     [phaseCount]series
@@ -58,6 +59,7 @@ type tally struct {
 func newTally(config Config) tally {
 	return tally{
 		config:    config,
+		model:     newCostModel(&config),
 		coils:     make([]coilSeries, config.Model.Blocks),
 		stageBusy: make([]time.Duration, len(config.Stages)),
 	}
@@ -66,7 +68,7 @@ func newTally(config Config) tally {
 // add counts a cycle that took so much wall time. free is when the device became
 // available for it. kinds are the spans as the back end gave them.
 func (t *tally) add(c *profile.Cycle, kinds []backend.Span, l load, wall, free time.Duration) {
-	costs := t.config.costs(l)
+	costs := t.model.costs(l)
 	for i := range c.Spans {
 		s, phase := &c.Spans[i], kinds[i].Phase
 		a := amount{spans: 1, time: s.End - s.Start}

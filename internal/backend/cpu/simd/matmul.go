@@ -73,7 +73,7 @@ func (k *Kernels) Matmul(p *Matmul) {
 		format = F32
 		for i, panel := range p.Weights {
 			wide := p.Scratch[i*p.Depth*Lanes:][:p.Depth*Lanes]
-			k.fromF16(wide, View[uint16](panel[:panelBytes]))
+			k.fromF16(wide, Reinterpret[uint16](panel[:panelBytes]))
 			t.prefetch[i] += int(uintptr(t.panels[i]) - uintptr(unsafe.Pointer(&wide[0])))
 			t.panels[i] = unsafe.Pointer(&wide[0])
 		}

@@ -8,14 +8,14 @@ import (
 )
 
 // Format is the type in which a panel holds its weights.
-type Format int
+type Format quant.Format
 
 // The formats.
 const (
-	F32 Format = iota
-	F16
-	Int8
-	formats
+	F32     = Format(quant.F32)
+	F16     = Format(quant.F16)
+	Int8    = Format(quant.Int8)
+	formats = Format(quant.Formats)
 )
 
 // Weights are packed as in BLIS. A panel holds the weights of [Lanes] outputs, in
@@ -68,8 +68,8 @@ func (f Format) PanelBytes(depth int) int {
 	return depth / floatStep * bytes
 }
 
-// View returns memory as values of another type. It must be aligned for them.
-func View[T any](memory []byte) []T {
+// Reinterpret returns memory as values of another type. It must be aligned for them.
+func Reinterpret[T any](memory []byte) []T {
 	var value T
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(memory))), len(memory)/int(unsafe.Sizeof(value)))
 }
@@ -88,14 +88,14 @@ func (k *Kernels) Pack(f Format, panel []byte, rows []float32, inputs int) {
 			src := rows[lane*inputs:][from:min(from+quant.Block, inputs)]
 			switch f {
 			case F32:
-				Scatter(View[float32](panel)[from*Lanes+lane:], src)
+				Scatter(Reinterpret[float32](panel)[from*Lanes+lane:], src)
 			case F16:
 				k.ToF16(halves[:], src)
-				Scatter(View[uint16](panel)[from*Lanes+lane:], halves[:len(src)])
+				Scatter(Reinterpret[uint16](panel)[from*Lanes+lane:], halves[:len(src)])
 			default:
 				quant.Row(bytes[:], scale[:], src)
 				clear(bytes[len(src):])
-				block := &View[int8Block](panel)[from/quant.Block]
+				block := &Reinterpret[int8Block](panel)[from/quant.Block]
 				block.scales[lane] = uint16(math.Float32bits(scale[0]) >> 16)
 				for i := range block.pairs {
 					block.pairs[i][lane] = [2]int8(bytes[2*i:])
@@ -116,17 +116,17 @@ func Scatter[T any](lane, src []T) {
 func Unpack(f Format, dst []float32, panel []byte, lane int) {
 	switch f {
 	case F32:
-		values := View[float32](panel)[lane:]
+		values := Reinterpret[float32](panel)[lane:]
 		for i := range dst {
 			dst[i] = values[i*Lanes]
 		}
 	case F16:
-		values := View[uint16](panel)[lane:]
+		values := Reinterpret[uint16](panel)[lane:]
 		for i := range dst {
 			dst[i] = FromF16(values[i*Lanes])
 		}
 	default:
-		blocks := View[int8Block](panel)
+		blocks := Reinterpret[int8Block](panel)
 		for i := range uint(len(dst)) {
 			block := &blocks[i/quant.Block]
 			dst[i] = float32(block.pairs[i%quant.Block/2][lane][i%2]) * block.scale(lane)

@@ -33,7 +33,7 @@ func eachISA(t *testing.T, test func(*testing.T, *Kernels, *rand.Rand)) {
 // guarded returns n values that end at a guard page.
 func guarded[T any](t testing.TB, n int) []T {
 	var value T
-	return View[T](guardedBytes(t, n*int(unsafe.Sizeof(value))))
+	return Reinterpret[T](guardedBytes(t, n*int(unsafe.Sizeof(value))))
 }
 
 func randomise(x []float32, random *rand.Rand, deviation float64) []float32 {

@@ -1,0 +1,118 @@
+package desc
+
+import (
+	"cmp"
+	"math"
+
+	"go.uber.org/zap"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+)
+
+const (
+	// defaultMaxSpins is the most times that a wait in a megakernel polls:
+	// about a tenth of a second of running. Time in which another process has the
+	// device does not count.
+	defaultMaxSpins = 1 << 18
+	// firstBackoff is the number of cycles that run as coils after a stall. It
+	// doubles with each further stall.
+	firstBackoff = 1 << 10
+)
+
+// fusion is the state of a back end's fused launches.
+type fusion struct {
+	inFlight int    // fused submissions; while there are any, the device's lock is held
+	tag      uint32 // the last that the one-row megakernel used
+	stalls   int
+	backoff  int // cycles until the next fused launch
+}
+
+// fuses reports whether cycles may be fused at all. A fused launch finds every
+// tensor and page from two pointers.
+func (d *design) fuses() bool {
+	return d.path == tuning.Tensor && d.options.Launch == Automatic && d.embeds() && d.answers() &&
+		len(d.master.Buffers) == 1 && d.kvBlocks == d.model.Blocks && d.sizes.headSize <= 128
+}
+
+// fusedGroups returns the size of a fused launch. A group that can be launched
+// at all fits on a compute unit, so one for each can run side by side.
+func (d *design) fusedGroups() int {
+	return cmp.Or(d.options.testHooks.groups, d.device.cl.ComputeUnits)
+}
+
+func (d *design) maxSpins() int32 { return cmp.Or(d.options.testHooks.maxSpins, defaultMaxSpins) }
+
+// beginFusion returns the megakernel that runs a submission in one launch, or none.
+//
+// Two fused launches on one device could each hold compute units that the other
+// waits for. So while another back end has any in flight, this one uses coils.
+func (b *Backend) beginFusion(s *submission) *kernel {
+	picks := len(s.cycle.Picks)
+	megakernel := b.kernels.manyRows
+	switch {
+	case b.fusion.backoff > 0:
+		b.fusion.backoff--
+		return nil
+	case s.picks[hiddenPicks] > 0:
+		return nil
+	case s.rows == 1 && picks == 1 && b.kernels.oneRow != nil:
+		megakernel = b.kernels.oneRow
+	case megakernel == nil || max(s.rows, picks) > b.settings["batch_rows"]:
+		return nil
+	}
+	if b.fusion.inFlight == 0 && !b.device.cl.Exclusive().TryLock() {
+		return nil
+	}
+	b.fusion.inFlight++
+	s.fused = true
+	recordsAt[planHeader](s.up.memory, 0, 1)[0].tag = b.fusion.tag + 1
+	return megakernel
+}
+
+func (b *Backend) endFusion(s *submission) {
+	if !s.fused {
+		return
+	}
+	s.fused = false
+	if b.fusion.inFlight--; b.fusion.inFlight == 0 {
+		b.device.cl.Exclusive().Unlock()
+	}
+}
+
+func (b *Backend) launchFused(s *submission, megakernel *kernel) {
+	groups := b.fusedGroups()
+	if stalls := b.options.testHooks.stalls; stalls != nil && stalls() {
+		groups--
+	}
+	b.launch(s, megakernel, wholeCycle, 0, groups, 1)
+
+	// Before tags come round again, the hand-offs that bear old ones are erased.
+	tags := uint32(b.model.Blocks + 1)
+	if b.fusion.tag += tags; b.fusion.tag > math.MaxUint32-2*tags {
+		b.fusion.tag = 0
+		s.note(b.queue.EnqueueFillBuffer(b.buffers.handOff, 0, 0, b.buffers.handOff.Size(), s.timeline.mark(backend.Download, 0)))
+	}
+}
+
+// replay runs a stalled submission, and all that were queued behind it, again as
+// coils. They wrote only what they will now write again.
+func (b *Backend) replay(submissions []*submission) error {
+	b.fusion.backoff = firstBackoff << min(b.fusion.stalls, 16)
+	b.fusion.stalls++
+	b.config.Logger.Warn("a fused launch timed out; its cycle runs again as coils",
+		zap.String("device", b.device.ID), zap.Int("cycles_until_fused_again", b.fusion.backoff))
+	if err := b.queue.Finish(); err != nil {
+		return err
+	}
+	if err := b.queue.EnqueueFillBuffer(b.buffers.report, 0, 0, 4, nil); err != nil {
+		return err
+	}
+	for _, s := range submissions {
+		b.endFusion(s)
+		if err := b.enqueue(s, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}

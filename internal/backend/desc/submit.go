@@ -1,0 +1,180 @@
+package desc
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// A submission is a cycle between Submit and Wait, with the host memory that its
+// transfers use. Submissions are reused.
+type submission struct {
+	cycle *backend.Cycle
+	planSummary
+	up, down pinned // the plan, then any input; the report or the output
+	done     cl.Event
+	fused    bool // it holds a share of the device's lock
+	complete bool
+	timeline timeline
+	err      error // the first failure to enqueue
+}
+
+// Submit queues a cycle.
+func (b *Backend) Submit(c *backend.Cycle) error { return b.lost(b.submit(c)) }
+
+func (b *Backend) submit(c *backend.Cycle) error {
+	if err := b.chooseQueue(c.Profile); err != nil {
+		return err
+	}
+	for i := 0; i < len(c.Starts) && b.answers(); i++ {
+		if err := b.start(&c.Starts[i]); err != nil {
+			return err
+		}
+	}
+	if len(b.spare) == 0 {
+		b.spare = append(b.spare, new(submission))
+	}
+	s := b.spare[len(b.spare)-1]
+	b.spare, b.inFlight = b.spare[:len(b.spare)-1], append(b.inFlight, s)
+	s.cycle, s.complete = c, false
+
+	streamWords := c.Rows() * b.sizes.width
+	upWords := cyclePlanWords(c)
+	if !b.embeds() {
+		upWords += streamWords
+	}
+	if err := s.up.reserve(b.context, b.queue, 4*upWords); err != nil {
+		return err
+	}
+	s.planSummary = b.writePlan(s.up.memory, c)
+	if !b.embeds() {
+		input := recordsAt[float32](s.up.memory, s.planWords, streamWords)
+		clear(input)
+		copyRows(input, b.sizes.width, c.Input, b.model.Width, s.rows)
+	}
+	if !b.answers() {
+		s.reportWords = streamWords
+	}
+	if err := s.down.reserve(b.context, b.queue, 4*s.reportWords); err != nil {
+		return err
+	}
+	return b.enqueue(s, b.beginFusion(s))
+}
+
+func copyRows(dst []float32, dstPitch int, src []float32, srcPitch, rows int) {
+	for row := range rows {
+		copy(dst[row*dstPitch:][:dstPitch], src[row*srcPitch:][:srcPitch])
+	}
+}
+
+// chooseQueue moves to the queue that profiles, or back, once the other is done.
+func (b *Backend) chooseQueue(profile bool) error {
+	queue := b.plain
+	if profile {
+		queue = b.profiling
+	}
+	if queue == b.queue {
+		return nil
+	}
+	err := b.awaitAll()
+	b.queue, b.clock = queue, clock{}
+	return err
+}
+
+// enqueue puts a submission's commands in the queue: as a launch of the megakernel,
+// or as coils if that is nil.
+func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
+	q, m := b.queue, &b.buffers
+	s.timeline.reset(s.cycle.Profile)
+	plan := s.up.memory[:4*s.planWords]
+	s.err = q.EnqueueWriteBuffer(m.plan, false, 0, plan, s.timeline.mark(backend.Upload, 0))
+	if !b.embeds() {
+		input := s.up.memory[len(plan):][:4*s.rows*b.sizes.width]
+		s.note(q.EnqueueWriteBuffer(m.residual, false, 0, input, s.timeline.mark(backend.Upload, 0)))
+	}
+	pageBytes := int64(b.kvBlocks) * b.pageBytes()
+	for _, c := range s.cycle.Copies {
+		for _, kv := range m.kv {
+			from, to := int64(c.From)*pageBytes, int64(c.To)*pageBytes
+			s.note(q.EnqueueCopyBuffer(kv, kv, from, to, pageBytes, s.timeline.mark(backend.Upload, 0)))
+		}
+	}
+
+	if megakernel != nil {
+		b.launchFused(s, megakernel)
+	} else {
+		b.launchCoils(s)
+	}
+
+	source := m.report
+	if !b.answers() {
+		source = m.residual
+	}
+	s.note(q.EnqueueReadBuffer(source, false, 0, s.down.memory[:4*s.reportWords], &s.done))
+	return s.err
+}
+
+func (s *submission) note(err error) { s.err = cmp.Or(s.err, err) }
+
+// Flush sends the queued cycles to the device.
+func (b *Backend) Flush() error { return b.lost(b.queue.Flush()) }
+
+// Wait blocks until the oldest cycle has run, and fills in its results.
+func (b *Backend) Wait(c *backend.Cycle) error {
+	if len(b.inFlight) == 0 || b.inFlight[0].cycle != c {
+		return b.lost(errors.New("a cycle was waited for out of order"))
+	}
+	s := b.inFlight[0]
+	if err := b.await(0); err != nil {
+		return b.lost(err)
+	}
+	if b.answers() {
+		b.readReport(s.down.memory, c, &s.planSummary)
+	} else {
+		width := b.model.Width
+		c.Output = slices.Grow(c.Output[:0], s.rows*width)[:s.rows*width]
+		copyRows(c.Output, width, recordsAt[float32](s.down.memory, 0, s.reportWords), b.sizes.width, s.rows)
+	}
+	s.cycle = nil
+	b.inFlight, b.spare = slices.Delete(b.inFlight, 0, 1), append(b.spare, s)
+	return nil
+}
+
+// await waits until the i-th submission has a valid report. Those before it are complete.
+func (b *Backend) await(i int) error {
+	s := b.inFlight[i]
+	if s.complete {
+		return nil
+	}
+	if err := s.done.Wait(); err != nil {
+		return err
+	}
+	if s.fused && recordsAt[reportHeader](s.down.memory, 0, 1)[0].stalled != 0 {
+		if err := b.replay(b.inFlight[i:]); err != nil {
+			return err
+		}
+		return b.await(i)
+	}
+	b.endFusion(s)
+	s.complete = true
+	return b.readSpans(s)
+}
+
+func (b *Backend) awaitAll() error {
+	for i := range b.inFlight {
+		if err := b.await(i); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *submission) release(queue *cl.CommandQueue) {
+	s.done.Release()
+	s.timeline.release()
+	s.up.release(queue)
+	s.down.release(queue)
+}

@@ -1,0 +1,71 @@
+package family
+
+import (
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/gguf"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
+)
+
+// FromGGUF returns the model in a GGUF file.
+func FromGGUF(contents *gguf.Contents) (*Model, error) {
+	const key = "general.architecture"
+	architecture, _ := contents.Settings[key].(string)
+	f, err := find(key, architecture, func(f *Family) string { return f.GGUFArchitecture })
+	if err != nil {
+		return nil, err
+	}
+	if parts, _ := contents.Settings["split.count"].(int64); parts > 1 {
+		return nil, weights.Unsupported("the model is split into %d GGUF files; join them with llama-gguf-split --merge", parts)
+	}
+	m := newModel(f, contents.Tensors, func(s Source) Names { return s.GGUF })
+	k := &GGUFKeys{model: m, settings: contents.Settings, prefix: architecture + ".", setBy: make(map[any]string)}
+	c := &m.Config
+	if f.GGUFConfig(k, c); k.err != nil {
+		return nil, k.err
+	}
+	c.StartToken, c.EndToken = usableToken(c.Vocab, contents.StartToken()), usableToken(c.Vocab, contents.EndToken())
+	if err := c.Validate(k.setBy); err != nil {
+		return nil, err
+	}
+	return m, m.resolveHead()
+}
+
+// GGUFKeys is the settings of a GGUF file. Its methods take a key without the
+// architecture's name before it, and keep the first error. No key has a default.
+type GGUFKeys struct {
+	model    *Model
+	settings map[string]any
+	prefix   string
+	setBy    map[any]string // by a field's address, for errors
+	err      error
+}
+
+func (k *GGUFKeys) require(ok bool, format string, args ...any) {
+	if !ok && k.err == nil {
+		k.err = weights.Invalid(format, args...)
+	}
+}
+
+// Int reads a size.
+func (k *GGUFKeys) Int(field *int, key string) {
+	n, _ := k.settings[k.prefix+key].(int64)
+	k.require(n >= 1 && n <= arch.MaxSize, "%s is missing, or is not a number from 1 to %d", k.prefix+key, arch.MaxSize)
+	*field, k.setBy[field] = int(n), k.prefix+key
+}
+
+// Float reads a number.
+func (k *GGUFKeys) Float(field *float64, key string) {
+	x, ok := k.settings[k.prefix+key].(float64)
+	k.require(ok, "%s is missing, or is not a floating-point number", k.prefix+key)
+	*field, k.setBy[field] = x, k.prefix+key
+}
+
+// Rows takes a size from the rows of a layer's matrix.
+func (k *GGUFKeys) Rows(field *int, layer arch.Layer) {
+	name := k.model.sourceName(arch.Role{Layer: layer, Part: arch.Weight}, 0)
+	shape := k.model.entries[name].Shape
+	ok := len(shape) == 2 && shape[0] <= arch.MaxSize
+	if k.require(ok, "tensor %s is missing, or is not a matrix of up to %d rows", name, arch.MaxSize); ok {
+		*field, k.setBy[field] = int(shape[0]), "the rows of "+name
+	}
+}

@@ -1,0 +1,129 @@
+package family
+
+import (
+	"bytes"
+	"encoding/json"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
+)
+
+// ParseConfig reads a config.json, and returns the model's family and settings.
+func ParseConfig(data []byte) (*Family, arch.Config, error) {
+	var c arch.Config
+	k := &Keys{setBy: make(map[any]string)}
+	if err := json.Unmarshal(data, &k.values); err != nil {
+		return nil, c, weights.Invalid("it is not a JSON object: %w", err)
+	}
+	modelType := all()[0].ModelType
+	k.read(&modelType, "model_type")
+	f, err := find("model_type", modelType, func(f *Family) string { return f.ModelType })
+	if err != nil {
+		return nil, c, err
+	}
+	if err := k.refuseVariants(); err != nil {
+		return nil, c, err
+	}
+	if f.Config(k, &c); k.err != nil {
+		return nil, c, k.err
+	}
+	err = c.Validate(k.setBy)
+	return f, c, err
+}
+
+// Keys is the contents of a config.json. Its methods take a default, which serves
+// where the key is absent, and keep the first error. Of several names for one
+// key, the last that is present wins.
+type Keys struct {
+	values map[string]json.RawMessage // a map, because encoding/json ignores the case of struct fields
+	setBy  map[any]string             // by a field's address, for errors
+	err    error
+}
+
+// read stores the value of each key that is present and not null.
+func (k *Keys) read(value any, keys ...string) {
+	k.setBy[value] = keys[0]
+	for _, key := range keys {
+		if raw, ok := k.values[key]; ok && k.err == nil && json.Unmarshal(raw, value) != nil {
+			k.err = weights.Invalid("%s cannot be %.60s", key, bytes.Join(bytes.Fields(raw), nil))
+		}
+	}
+}
+
+// Int reads a whole number.
+func (k *Keys) Int(field *int, absent int, keys ...string) {
+	*field = absent
+	k.read(field, keys...)
+}
+
+// Float reads a number.
+func (k *Keys) Float(field *float64, absent float64, keys ...string) {
+	*field = absent
+	k.read(field, keys...)
+}
+
+// Bool reads a switch. Python takes null for false.
+func (k *Keys) Bool(absent bool, key string) (on bool) {
+	if _, ok := k.values[key]; !ok {
+		return absent
+	}
+	k.read(&on, key)
+	return on
+}
+
+// Activation reads one of transformers' names for an activation.
+func (k *Keys) Activation(field *arch.Activation, absent, key string) {
+	name := absent
+	k.read(&name, key)
+	switch name {
+	case "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python_tanh", "gelu_accurate":
+		*field = arch.GELUTanh
+	case "gelu", "gelu_python":
+		*field = arch.GELUErf
+	case "relu":
+		*field = arch.ReLU
+	case "silu", "swish":
+		*field = arch.SiLU
+	default:
+		if k.err == nil {
+			k.err = weights.Unsupported("%s is %.60q; the forms of gelu, relu and silu are supported", key, name)
+		}
+	}
+}
+
+// Token reads an id, or the first usable one of a list. It is -1 if there is
+// none: models with a vocabulary of their own often keep their base model's id.
+func (k *Keys) Token(absent int, key string, vocab int) int {
+	ids := []int{absent}
+	if raw := k.values[key]; len(raw) > 0 && (raw[0] == '[' || raw[0] == 'n') {
+		k.read(&ids, key)
+	} else {
+		k.read(&ids[0], key)
+	}
+	return usableToken(vocab, ids...)
+}
+
+// refuseVariants names any key with which transformers, in every family, would
+// compute something else.
+func (k *Keys) refuseVariants() error {
+	var pruned map[string][]int
+	var classes, quantization map[string]json.RawMessage
+	k.read(&pruned, "pruned_heads")
+	k.read(&classes, "auto_map")
+	k.read(&quantization, "quantization_config")
+	for _, heads := range pruned {
+		if len(heads) > 0 {
+			return weights.Unsupported("pruned_heads removes attention heads; use the model from before pruning")
+		}
+	}
+	switch {
+	case classes["AutoModel"] != nil || classes["AutoModelForCausalLM"] != nil:
+		return weights.Unsupported("auto_map says that the model runs its own Python code; if that is a plain copy of its model_type, remove the key")
+	case len(quantization) > 0:
+		return weights.Unsupported("quantization_config marks weights quantised by another library; " +
+			"use the original model, and choose int8 weights")
+	case !k.Bool(true, "is_causal"):
+		return weights.Unsupported("is_causal is false; only causal attention is supported")
+	}
+	return k.err
+}

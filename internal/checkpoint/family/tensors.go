@@ -1,0 +1,142 @@
+package family
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
+)
+
+// A Model is a checkpoint's settings, and the tensors of its files. Only those
+// that arch's table calls for are looked at, so attention masks, cross-attention
+// and the heads of other tasks need no list of their own.
+type Model struct {
+	Config arch.Config
+
+	entries map[string]weights.Entry
+	names   [arch.Layers]Names
+}
+
+func newModel(f *Family, entries map[string]weights.Entry, format func(Source) Names) *Model {
+	m := &Model{entries: entries}
+	for layer, source := range f.Sources {
+		m.names[layer] = format(source)
+	}
+	return m
+}
+
+// FromHub returns the model in files that transformers saved. It keeps entries.
+func (f *Family) FromHub(config arch.Config, entries map[string]weights.Entry) (*Model, error) {
+	m := newModel(f, entries, func(s Source) Names { return s.Hub })
+	m.Config = config
+	// torch's parallel and compiled wrappers add the first two.
+	for _, prefix := range []string{"module.", "_orig_mod.", f.Prefix} {
+		if err := m.dropPrefix(prefix); err != nil {
+			return nil, err
+		}
+	}
+	return m, m.resolveHead()
+}
+
+func (m *Model) dropPrefix(prefix string) error {
+	for _, long := range slices.Sorted(maps.Keys(m.entries)) {
+		short, ok := strings.CutPrefix(long, prefix)
+		if !ok {
+			continue
+		}
+		if m.has(short) {
+			return weights.Invalid("the weights have both %.200q and %.200q", short, long)
+		}
+		m.entries[short] = m.entries[long]
+		delete(m.entries, long)
+	}
+	return nil
+}
+
+func (m *Model) has(name string) bool {
+	_, ok := m.entries[name]
+	return ok
+}
+
+// sourceName returns what the files call the tensor that has a role.
+func (m *Model) sourceName(role arch.Role, block int) string {
+	names := m.names[role.Layer]
+	if role.Part == arch.Gain || role.Part == arch.Shift {
+		return tensorName(names.Norm, role.Part, block)
+	}
+	name, fallback := tensorName(names.Matrix, role.Part, block), tensorName(names.Fallback, role.Part, block)
+	if names.Fallback != "" && !m.has(name) && m.has(fallback) {
+		return fallback
+	}
+	return name
+}
+
+// Matrix returns a reader of one of arch's tensors, after checking its shape.
+func (m *Model) Matrix(t arch.Tensor) (weights.Matrix, error) {
+	name := m.sourceName(t.Role, t.Block)
+	if !m.has(name) {
+		return weights.Matrix{}, weights.Invalid("the model's settings call for the tensor %s, which is not among the %d in its weights, %.60q",
+			name, len(m.entries), slices.Sorted(maps.Keys(m.entries))[:min(len(m.entries), 3)])
+	}
+	shape := []int64{int64(t.Rows.Size()), int64(t.Columns.Size())}
+	transposed := t.Part == arch.Weight && m.names[t.Layer].Transform == Transposed
+	if transposed {
+		slices.Reverse(shape)
+	} else if t.Part != arch.Weight {
+		shape = shape[1:]
+	}
+	matrix, err := m.entries[name].Matrix(shape...)
+	if err != nil {
+		return matrix, fmt.Errorf("tensor %s: %w", name, err)
+	}
+	if transposed {
+		matrix = matrix.Transposed()
+	}
+	return matrix, nil
+}
+
+// resolveHead decides whether the token embedding and the LM head are two matrices,
+// as transformers does: where they are tied either may be the only copy, and two
+// copies that differ are both used, whatever the settings say.
+func (m *Model) resolveHead() (err error) {
+	embedding, head := m.Config.Matrix(arch.Tokens, 0), m.Config.Matrix(arch.LMHead, 0)
+	embeddingName, headName := m.sourceName(embedding.Role, 0), m.sourceName(head.Role, 0)
+	switch {
+	case m.Config.UntiedHead && !m.has(headName):
+		return weights.Invalid("config.json sets tie_word_embeddings to false, but the weights have no %s", headName)
+	case m.Config.UntiedHead || !m.has(headName):
+	case !m.has(embeddingName):
+		m.entries[embeddingName] = m.entries[headName]
+	case headName == tensorName(m.names[arch.LMHead].Matrix, arch.Weight, 0): // transformers ignores a fallback here
+		m.Config.UntiedHead, err = m.differ(embedding, head)
+	}
+	return err
+}
+
+// differ compares two matrices of one shape.
+func (m *Model) differ(a, b arch.Tensor) (bool, error) {
+	first, err := m.Matrix(a)
+	if err != nil {
+		return false, err
+	}
+	second, err := m.Matrix(b)
+	if err != nil || first == second {
+		return false, err
+	}
+	x, y := make([]float32, a.Columns.Size()), make([]float32, a.Columns.Size())
+	for row := range a.Rows.Size() {
+		if err := first.Read(x, row); err != nil {
+			return false, err
+		}
+		if err := second.Read(y, row); err != nil {
+			return false, err
+		}
+		if !slices.Equal(x, y) {
+			return true, nil
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,64 @@
+// The constants and shorthands of every program.
+//
+// The host defines these before the first line, in internal/backend/desc/constants.go.
+// Every size is padded to a multiple of 64 by zero weights, so no kernel meets an odd one.
+//
+//   WIDTH             of the residual stream, of which REAL_WIDTH values are not padding
+//   HEADS, HEAD_SIZE  attention heads, and the size of one
+//   INNER             the MLP's hidden layer
+//   LOGITS            the LM head's outputs, of which VOCAB are not padding
+//   CONTEXT, EPSILON, ACTIVATION
+//   PAGE, KV_FORMAT   positions in a KV page, and the format of its keys and values
+//   VENDOR            NVIDIA's compute capability, or 0 for plain OpenCL C
+//   GROUP             work-items in a group
+//
+// It also defines Go's enums, in capitals:
+//
+//   layers            TOKENS, POSITIONS, QKV, PROJECTION, UP, DOWN, LM_HEAD
+//   their tensors     GAIN and SHIFT of the norm before the layer, WEIGHT, BIAS
+//   weight formats    F16, F32, INT8
+//   activations       GELU_TANH, GELU_ERF, RELU, SILU
+//   kinds of pick     WANT_SAMPLE, WANT_SCORE, WANT_HIDDEN
+//
+// and the table of tensors, as the macros LAYER_* that primitives/weights.h reads.
+
+#define ATTENTION_WIDTH (HEADS * HEAD_SIZE)
+
+// A masked logit or attention score. It is finite, so that 0 × it is 0.
+#define MASKED (-1e30f)
+
+// Arguments such as a matmul's op are constants at each call. Inlining makes each
+// call a specialised copy, in which small arrays become registers.
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define ALIGNED __attribute__((aligned(64)))
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+
+#define CEIL(a, b) (((a) + (b)-1) / (b))
+
+#define ITEM ((int)get_local_id(0))
+#define LANE (ITEM & 31)
+#define WARP (ITEM >> 5) // 32 consecutive items, whatever the device runs in step
+#define WARPS (GROUP / 32)
+
+// A group of one needs no barriers, and a CPU's compiler is far quicker without.
+#if GROUP == 1
+INLINE void sync_group(void) {}
+INLINE void sync_group_global(void) {}
+#else
+INLINE void sync_group(void) { barrier(CLK_LOCAL_MEM_FENCE); }
+INLINE void sync_group_global(void) { barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE); }
+#endif
+
+// Kernels load and store 8 consecutive values at a time, and call them a vec.
+INLINE float sum8(float8 v) {
+  const float4 pairs = v.lo + v.hi;
+  return (pairs.x + pairs.y) + (pairs.z + pairs.w);
+}
+
+INLINE float max8(float8 v) {
+  const float4 pairs = fmax(v.lo, v.hi);
+  return fmax(fmax(pairs.x, pairs.y), fmax(pairs.z, pairs.w));
+}
+
+INLINE int8 count_from(int first) { return first + (int8)(0, 1, 2, 3, 4, 5, 6, 7); }

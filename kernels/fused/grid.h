@@ -1,0 +1,96 @@
+// What the two megakernels share: where the tensors lie in the master, and a barrier
+// across all groups.
+//
+// A launch has GROUPS groups, one for each compute unit. OpenCL does not promise
+// that they run side by side, so every wait is bounded. One that times out marks
+// the report as stalled and goes on with whatever it has; the host then discards
+// the cycle and all behind it, and runs them again as coils.
+//
+// Constants: BLOCKS and BLOCK_BYTES; TENSOR_OFFSET, which gives block 0's for a
+// block's tensors; SCALE and SCALE_BY_BLOCK.
+#include "ops/epilogue.h"
+
+#define GROUP_ID ((int)get_group_id(0))
+
+INLINE global const uchar *tensor_at(global const uchar *master, int block, int layer, int part) {
+  const bool in_block = layer >= QKV && layer <= DOWN;
+  return master + (in_block ? (size_t)block * BLOCK_BYTES : 0) + TENSOR_OFFSET(layer, part);
+}
+
+INLINE global const float *floats_at(global const uchar *master, int block, int layer, int part) {
+  return has_tensor(layer, part) ? (global const float *)tensor_at(master, block, layer, part) : 0;
+}
+
+// The weights, bias and norm of one matmul.
+INLINE Matmul layer_tensors(global const uchar *master, int block, int layer) {
+  return (Matmul){.weights = tensor_at(master, block, layer, WEIGHT),
+                  .bias = floats_at(master, block, layer, BIAS),
+                  .gain = floats_at(master, block, layer, GAIN),
+                  .shift = floats_at(master, block, layer, SHIFT)};
+}
+
+// Prefetches a block's norms and biases, which lie together before its matrices.
+// The last norm lies where those of one more block would.
+INLINE void prefetch_vectors(global const uchar *master, int block) {
+  const int block_bytes = TENSOR_OFFSET(QKV, WEIGHT) - TENSOR_OFFSET(QKV, GAIN);
+  const int last_bytes = TENSOR_OFFSET(LM_HEAD, SHIFT) + WIDTH * 4 - TENSOR_OFFSET(LM_HEAD, GAIN);
+  if (GROUP_ID == GROUPS - 1)
+    prefetch_bytes(tensor_at(master, block, QKV, GAIN), block < BLOCKS ? block_bytes : last_bytes);
+}
+
+INLINE float attention_scale(int block) { return SCALE_BY_BLOCK ? SCALE / (block + 1) : SCALE; }
+
+typedef struct {
+  global Plan *plan;
+  global Report *report;
+  int max_spins;
+  int timestamps; // place of the next clock reading, or 0 if this item takes none
+  uint expected;  // arrivals at the latest barrier
+} Grid;
+
+INLINE Grid join_grid(global Plan *plan, global Report *report) {
+  return (Grid){plan, report, plan->max_spins, GROUP_ID == 0 && ITEM == 0 ? plan->timestamps : 0, 0};
+}
+
+// Reads the clock between two phases, if the cycle is profiled.
+INLINE void timestamp(Grid *grid) {
+  if (grid->timestamps)
+    *report_at(grid->report, grid->timestamps++) = read_clock();
+}
+
+// Says whether a wait that has polled so many times must end. Once one has timed
+// out, the others see the flag and end too.
+INLINE bool timed_out(const Grid *grid, int spins) {
+  if (spins % 256 != 0)
+    return false;
+  volatile global uint *stalled = &grid->report->stalled;
+  if (spins >= grid->max_spins)
+    *stalled = 1;
+  return *stalled;
+}
+
+// The two halves of a barrier across all groups. Loads that do not depend on it
+// go between them.
+INLINE void barrier_arrive(Grid *grid) {
+  sync_group_global();
+  grid->expected += GROUPS;
+  if (ITEM == 0)
+    arrive(&grid->plan->arrivals);
+}
+
+// Tells item 0 whether the wait timed out.
+INLINE bool barrier_wait(const Grid *grid) {
+  bool failed = false;
+  for (int spins = 1; ITEM == 0 && !failed && arrivals(&grid->plan->arrivals) < grid->expected; spins++)
+    failed = timed_out(grid, spins);
+  sync_group_global();
+  return failed;
+}
+
+// Passes the barrier before select, and tells all items whether every group has
+// reached it. If not, the logits may still change, which select must not see.
+INLINE bool last_barrier_wait(Grid *grid, local Scratch *scratch) {
+  const bool failed = group_max(barrier_wait(grid), scratch);
+  timestamp(grid);
+  return !failed;
+}

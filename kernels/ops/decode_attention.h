@@ -1,0 +1,149 @@
+// Decode attention: one query against the paged KV cache, with an online softmax.
+// Reading the cache is all the work.
+//
+// Items work in teams of 8 lanes. A team takes one position at a time, with 8 of
+// every 64 values of a key in each lane, and keeps an online softmax of its own. In
+// each step it loads a KvTile of TEAM_POSITIONS positions. At the end the teams that
+// share a head merge their results through local memory.
+#include "ops/kv_cache.h"
+
+#define TEAM (ITEM / 8)
+#define TEAMS (GROUP / 8)
+#define TEAM_LANE (ITEM % 8)
+#define HEAD_VECS (HEAD_SIZE / 64)
+#define TEAM_POSITIONS 4 // so that their scores are a float4
+
+typedef struct {
+  Cached8 keys[TEAM_POSITIONS][HEAD_VECS], values[TEAM_POSITIONS][HEAD_VECS];
+} KvTile;
+
+typedef struct {
+  float maximum, sum_exp;
+  float8 sums[HEAD_VECS];
+} OnlineSoftmax;
+
+typedef struct {
+  float sums[TEAMS][HEAD_SIZE + 4] ALIGNED; // the spare values put the teams in different banks
+  float2 softmax[TEAMS];                    // maximum and sum_exp
+} TeamResults;
+
+INLINE OnlineSoftmax start_softmax(void) {
+  OnlineSoftmax softmax = {MASKED, 0};
+  UNROLL
+  for (int i = 0; i < HEAD_VECS; i++)
+    softmax.sums[i] = 0;
+  return softmax;
+}
+
+// Loads positions first, first + stride, …. Those past `last` repeat it, since
+// what lies behind it in the page may be anything, even NaN.
+INLINE void load_kv_tile(KvTile *tile, global const Cached *kv, global const int *pages, int head, int first,
+                         int stride, int last) {
+  UNROLL
+  for (int n = 0; n < TEAM_POSITIONS; n++) {
+    const uint position = min(first + n * stride, last);
+    global const Cached8 *key =
+        (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, KEYS));
+    UNROLL
+    for (int i = 0; i < HEAD_VECS; i++) {
+      tile->keys[n][i] = key[i * 8 + TEAM_LANE];
+      tile->values[n][i] = key[PAGE * HEAD_SIZE / 8 + i * 8 + TEAM_LANE];
+    }
+  }
+}
+
+INLINE void attend_to_tile(OnlineSoftmax *softmax, const KvTile *tile, const float8 query[HEAD_VECS],
+                           float scale, int first, int stride, int last, local Scratch *scratch) {
+  float dots[TEAM_POSITIONS];
+  UNROLL
+  for (int n = 0; n < TEAM_POSITIONS; n++) {
+    dots[n] = 0;
+    UNROLL
+    for (int i = 0; i < HEAD_VECS; i++)
+      dots[n] += sum8(query[i] * from_cached(tile->keys[n][i]));
+  }
+  const int4 past = first + stride * (int4)(0, 1, 2, 3) > last;
+  const float4 scores = select(scale * lanes_sum((float4)(dots[0], dots[1], dots[2], dots[3]), 8, scratch),
+                               (float4)MASKED, past);
+  const float maximum = fmax(softmax->maximum, max8((float8)(scores, scores)));
+  const float rescale = native_exp(softmax->maximum - maximum);
+  const float4 weights = select(native_exp(scores - maximum), (float4)0, past);
+
+  softmax->maximum = maximum;
+  softmax->sum_exp = softmax->sum_exp * rescale + (weights.x + weights.y) + (weights.z + weights.w);
+  UNROLL
+  for (int i = 0; i < HEAD_VECS; i++) {
+    softmax->sums[i] = softmax->sums[i] * rescale + weights.x * from_cached(tile->values[0][i]) +
+                       weights.y * from_cached(tile->values[1][i]) +
+                       weights.z * from_cached(tile->values[2][i]) +
+                       weights.w * from_cached(tile->values[3][i]);
+  }
+}
+
+INLINE void share_softmax(const OnlineSoftmax *softmax, local TeamResults *results) {
+  UNROLL
+  for (int i = 0; i < HEAD_VECS; i++) {
+    local float4 *to = (local float4 *)(results->sums[TEAM] + i * 64 + TEAM_LANE * 8);
+    to[0] = softmax->sums[i].lo;
+    to[1] = softmax->sums[i].hi;
+  }
+  if (TEAM_LANE == 0)
+    results->softmax[TEAM] = (float2)(softmax->maximum, softmax->sum_exp);
+  sync_group();
+}
+
+// Merges one pair of outputs over `teams` teams, by one team. It returns the
+// pair, then the scores' log-sum-exp.
+INLINE float4 merge_pair(local const TeamResults *results, int first_team, int teams, int pair,
+                         local Scratch *scratch) {
+  float maximum = MASKED;
+  UNROLL
+  for (int team = 0; team < TEAMS; team += 8) {
+    if (team + TEAM_LANE < teams)
+      maximum = fmax(maximum, results->softmax[first_team + team + TEAM_LANE].x);
+  }
+  maximum = lanes_max((float2)maximum, 8, scratch).x;
+  float4 sums = 0;
+  UNROLL
+  for (int team = 0; team < TEAMS; team += 8) {
+    if (team + TEAM_LANE < teams) {
+      const int from = first_team + team + TEAM_LANE;
+      const float2 softmax = results->softmax[from],
+                   outputs = ((local const float2 *)results->sums[from])[pair];
+      sums += native_exp(softmax.x - maximum) * (float4)(outputs, softmax.y, 0);
+    }
+  }
+  sums = lanes_sum(sums, 8, scratch);
+  return (float4)(sums.xy * native_recip(sums.z), maximum + native_log(sums.z), 0);
+}
+
+// Attends for `heads` heads of one row, by one group. `heads` divides TEAMS.
+INLINE void attend_row(global const Plan *plan, int row, int first_head, int heads,
+                       global const Operand *queries, global const Cached *kv, float scale,
+                       global Operand *attended, local TeamResults *results, local Scratch *scratch) {
+  const int teams = TEAMS / heads, head = min(first_head + TEAM / teams, HEADS - 1);
+  const int last = plan_rows(plan)[row].position;
+  global const int *pages = plan_at(plan, plan_rows(plan)[row].pages);
+
+  float8 query[HEAD_VECS];
+  UNROLL
+  for (int i = 0; i < HEAD_VECS; i++) {
+    query[i] = read8(queries + row * ATTENTION_WIDTH + head * HEAD_SIZE + i * 64 + TEAM_LANE * 8);
+  }
+  OnlineSoftmax softmax = start_softmax();
+  for (int base = 0; base <= last; base += TEAM_POSITIONS * teams) {
+    KvTile tile;
+    load_kv_tile(&tile, kv, pages, head, base + TEAM % teams, teams, last);
+    attend_to_tile(&softmax, &tile, query, scale, base + TEAM % teams, teams, last, scratch);
+  }
+  share_softmax(&softmax, results);
+
+  const int pairs = min(heads, HEADS - first_head) * (HEAD_SIZE / 2);
+  for (int base = 0; base < pairs; base += TEAMS) {
+    const uint pair = min(base + TEAM, pairs - 1);
+    const float4 merged =
+        merge_pair(results, pair / (HEAD_SIZE / 2) * teams, teams, pair % (HEAD_SIZE / 2), scratch);
+    if (TEAM_LANE == 0 && base + TEAM < pairs)
+      write2(attended + row * ATTENTION_WIDTH + first_head * HEAD_SIZE + 2 * pair, merged.xy);
+  }
+}

@@ -1,0 +1,92 @@
+// LayerNorm of one row of the residual stream, by one group.
+//
+// Item n holds the pieces n, n + GROUP, … of the row. A piece is 8 values, unless
+// a program defines NORM_PIECE as 2 before it includes this file.
+#include "primitives/primitives.h"
+
+#if NORM_PIECE == 2
+typedef float2 Piece;
+INLINE float sum_piece(Piece v) { return v.x + v.y; }
+INLINE int2 piece_columns(int piece) { return 2 * piece + (int2)(0, 1); }
+#else
+#define NORM_PIECE 8
+typedef float8 Piece;
+INLINE float sum_piece(Piece v) { return sum8(v); }
+INLINE int8 piece_columns(int piece) { return count_from(8 * piece); }
+#endif
+
+#define ITEM_PIECES CEIL(WIDTH / NORM_PIECE, GROUP)
+
+// Whether the item's n-th piece lies wholly in a row of this width. Mostly the compiler knows.
+INLINE bool has_piece(int n, int width) {
+  return (n + 1) * GROUP <= width / NORM_PIECE || ITEM + n * GROUP < width / NORM_PIECE;
+}
+
+INLINE void load_pieces(Piece pieces[ITEM_PIECES], global const float *row) {
+  UNROLL
+  for (int n = 0; n < ITEM_PIECES; n++)
+    pieces[n] = has_piece(n, WIDTH) ? ((global const Piece *)row + ITEM)[n * GROUP] : 0;
+}
+
+// The item's pieces of a norm's tensors, which can be loaded before the row exists.
+typedef struct {
+  Piece gains[ITEM_PIECES], shifts[ITEM_PIECES];
+} Norm;
+
+INLINE void load_norm(Norm *norm, global const float *gain, global const float *shift) {
+  load_pieces(norm->gains, gain);
+  load_pieces(norm->shifts, shift);
+}
+
+// x = (x − mean) / sqrt(variance + EPSILON) × gain + shift
+//
+// One pass over x and x² nearly always suffices. Where the mean is larger than the
+// deviation, the variance would drown in rounding, so a second pass is centred on it.
+INLINE void layer_norm(Piece x[ITEM_PIECES], const Norm *norm, local Scratch *scratch) {
+  float mean = 0, scale, drift, variance;
+  int passes = 0;
+  do {
+    float2 sums = 0;
+    UNROLL
+    for (int n = 0; n < ITEM_PIECES; n++) {
+      Piece off = x[n] - mean;
+      if ((n + 1) * GROUP * NORM_PIECE > REAL_WIDTH)
+        off = select((Piece)0, off, piece_columns(ITEM + n * GROUP) < REAL_WIDTH);
+      sums += (float2)(sum_piece(off), sum_piece(off * off));
+    }
+    sums = group_sum(sums, scratch);
+    drift = sums.x * (1.0f / REAL_WIDTH);
+    variance = sums.y * (1.0f / REAL_WIDTH) - drift * drift;
+    mean += drift;
+    scale = rsqrt(variance + EPSILON);
+  } while (!(drift * drift <= variance) && ++passes < 2);
+  UNROLL
+  for (int n = 0; n < ITEM_PIECES; n++)
+    x[n] = (x[n] - mean) * scale * norm->gains[n] + norm->shifts[n];
+}
+
+// Leaves the item's pieces of the norm of a row that is in memory.
+INLINE void load_normed(Piece x[ITEM_PIECES], global const float *row, global const float *gain,
+                        global const float *shift, local Scratch *scratch) {
+  Norm norm;
+  load_pieces(x, row);
+  load_norm(&norm, gain, shift);
+  layer_norm(x, &norm, scratch);
+}
+
+#if NORM_PIECE == 8
+// Writes a row's norm for a matmul to read. If `copy` is not null, it gets the same as floats.
+INLINE void norm_row(global Operand *to, global float *copy, global const float *row,
+                     global const float *gain, global const float *shift, local Scratch *scratch) {
+  Piece x[ITEM_PIECES];
+  load_normed(x, row, gain, shift, scratch);
+  UNROLL
+  for (int n = 0; n < ITEM_PIECES; n++) {
+    if (has_piece(n, WIDTH)) {
+      write8(to + (ITEM + n * GROUP) * 8, x[n]);
+      if (copy)
+        vstore8(x[n], ITEM + n * GROUP, copy);
+    }
+  }
+}
+#endif

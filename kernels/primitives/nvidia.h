@@ -1,0 +1,258 @@
+// The primitives in PTX, for compute capability 8.0 and up. See primitives.h.
+
+typedef ushort Operand;
+
+typedef struct {
+  float2 sums[32];
+  ulong maxima[32];
+} Scratch;
+
+INLINE uint shuffle_xor_bits(uint value, int mask) {
+  uint other;
+  __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
+  return other;
+}
+
+INLINE float shuffle_xor(float value, int mask) { return as_float(shuffle_xor_bits(as_uint(value), mask)); }
+
+INLINE float4 lanes_sum(float4 v, int lanes, local Scratch *scratch) {
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2) {
+    if (mask < lanes)
+      v += (float4)(shuffle_xor(v.x, mask), shuffle_xor(v.y, mask), shuffle_xor(v.z, mask),
+                    shuffle_xor(v.w, mask));
+  }
+  return v;
+}
+
+INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2) {
+    if (mask < lanes)
+      v = fmax(v, (float2)(shuffle_xor(v.x, mask), shuffle_xor(v.y, mask)));
+  }
+  return v;
+}
+
+INLINE float2 group_sum(float2 v, local Scratch *scratch) {
+  UNROLL
+  for (int mask = 1; mask < 32; mask *= 2)
+    v += (float2)(shuffle_xor(v.x, mask), shuffle_xor(v.y, mask));
+  if (LANE == 0)
+    scratch->sums[WARP] = v;
+  sync_group();
+  float2 sums[4] = {0, 0, 0, 0}; // four short chains of additions in place of a long one
+  UNROLL
+  for (int warp = 0; warp < WARPS; warp++) {
+    sums[warp % 4] = warp < 4 ? scratch->sums[warp] : sums[warp % 4] + scratch->sums[warp];
+  }
+  sync_group();
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+INLINE ulong warp_max(ulong v) {
+  uint high, low;
+  __asm__ volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(high) : "r"((uint)(v >> 32)));
+  __asm__ volatile("redux.sync.max.u32 %0, %1, -1;" : "=r"(low) : "r"(v >> 32 == high ? (uint)v : 0u));
+  return upsample(high, low);
+}
+
+INLINE ulong group_max(ulong v, local Scratch *scratch) {
+  v = warp_max(v);
+  if (LANE == 0)
+    scratch->maxima[WARP] = v;
+  sync_group();
+  v = warp_max(LANE < WARPS ? scratch->maxima[LANE] : 0);
+  sync_group();
+  return v;
+}
+
+INLINE uint pack(float2 v) {
+  uint word;
+  __asm__("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(v.x), "f"(v.y));
+  return word;
+}
+
+INLINE float2 unpack(uint word) {
+  float x, y;
+  __asm__("{ .reg .f16 x, y; mov.b32 {x, y}, %2; cvt.f32.f16 %0, x; cvt.f32.f16 %1, y; }"
+          : "=f"(x), "=f"(y)
+          : "r"(word));
+  return (float2)(x, y);
+}
+
+INLINE uint4 narrow8(float8 v) { return (uint4)(pack(v.s01), pack(v.s23), pack(v.s45), pack(v.s67)); }
+INLINE float8 widen8(uint4 w) { return (float8)(unpack(w.x), unpack(w.y), unpack(w.z), unpack(w.w)); }
+
+INLINE float8 read8(global const Operand *from) { return widen8(*(global const uint4 *)from); }
+INLINE void write8(global Operand *to, float8 v) { *(global uint4 *)to = narrow8(v); }
+INLINE void write2(global Operand *to, float2 v) { *(global uint *)to = pack(v); }
+INLINE void put8(local Operand *to, float8 v) { *(local uint4 *)to = narrow8(v); }
+INLINE void put2(local Operand *to, float2 v) { *(local uint *)to = pack(v); }
+
+INLINE uint local_address(local const Operand *p) { return (uint)(size_t)p; }
+
+INLINE void copy_halves_async8(local Operand *to, global const void *from) {
+  __asm__ volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(local_address(to)), "l"(from)
+                   : "memory");
+}
+INLINE void copy_async8(local Operand *to, global const Operand *from) { copy_halves_async8(to, from); }
+INLINE void commit_copies(void) { __asm__ volatile("cp.async.commit_group;" ::: "memory"); }
+#define WAIT_COPIES(n) __asm__ volatile("cp.async.wait_group %0;" ::"n"(n) : "memory")
+
+#define MMA_DEPTH 16
+typedef uint4 FragmentA;
+typedef uint4 FragmentB;
+
+#define LOAD_MATRICES(form, address)                                                          \
+  uint x, y, z, w;                                                                            \
+  __asm__ volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+                   : "=r"(x), "=r"(y), "=r"(z), "=r"(w)                                       \
+                   : "r"(local_address(address))                                              \
+                   : "memory");                                                               \
+  return (uint4)(x, y, z, w)
+
+INLINE FragmentA load_a(local const Operand *tile, int pitch) {
+  LOAD_MATRICES("", tile + (LANE & 15) * pitch + (LANE >> 4) * 8);
+}
+INLINE FragmentB load_b(local const Operand *tile, int pitch) {
+  LOAD_MATRICES("", tile + ((LANE & 7) + (LANE >> 4) * 8) * pitch + (LANE & 8));
+}
+INLINE FragmentB load_b_transposed(local const Operand *tile, int pitch) {
+  LOAD_MATRICES(".trans", tile + (LANE & 15) * pitch + (LANE >> 4) * 8);
+}
+
+INLINE float4 mma(float4 sums, uint4 a, uint2 b) {
+  float x = sums.x, y = sums.y, z = sums.z, w = sums.w;
+  __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                   "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                   : "+f"(x), "+f"(y), "+f"(z), "+f"(w)
+                   : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+  return (float4)(x, y, z, w);
+}
+
+INLINE float8 mma_16x16(float8 sums, FragmentA rows, FragmentB columns) {
+  return (float8)(mma(sums.lo, rows, columns.lo), mma(sums.hi, rows, columns.hi));
+}
+
+// A sum does not care in which order its terms come. So each lane takes whole
+// 16-byte pieces of a chunk, straight from memory, and inputs and weights only
+// have to agree on which.
+typedef struct {
+  uint4 first, second;
+} Inputs;
+typedef Inputs Chunk; // at int8: the lane's 16 weights, then their scale
+
+INLINE uint4 load_once(global const uchar *from) {
+  uint x, y, z, w;
+  __asm__ volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(x), "=r"(y), "=r"(z), "=r"(w)
+                   : "l"(from));
+  return (uint4)(x, y, z, w);
+}
+
+INLINE Chunk load_chunk(global const uchar *rows, int layer, int chunk) {
+  const int format = format_of(layer), depth = depth_of(layer);
+  global const uchar *row = rows + (LANE >> 2) * row_bytes(layer);
+  global const uchar *piece = row + chunk * (format == INT8 ? 64 : 128) + (LANE & 3) * 16;
+  if (format != INT8)
+    return (Chunk){load_once(piece), load_once(piece + 64)};
+  return (Chunk){load_once(piece), (uint4)(((global const ushort *)(row + depth))[chunk])};
+}
+
+INLINE Inputs load_inputs(global const Operand *chunk, int format) {
+  global const uint4 *pieces = (global const uint4 *)chunk + (LANE & 3) * (format == INT8 ? 2 : 1);
+  return (Inputs){pieces[0], pieces[format == INT8 ? 1 : 4]};
+}
+
+// Two of four int8 as scaled f16. The f16 with the bytes 0x64, n + 128 is 1152 + n.
+INLINE uint dequantise(uint bytes, uint which, uint scales) {
+  uint pair;
+  __asm__("{ prmt.b32 %0, %1, 0x64646464, %2; sub.rn.f16x2 %0, %0, %3; mul.rn.f16x2 %0, %0, %4; }"
+          : "=&r"(pair)
+          : "r"(bytes ^ 0x80808080), "r"(which), "r"(0x64806480), "r"(scales));
+  return pair;
+}
+
+INLINE uint4 dequantise8(uint2 bytes, uint scales) {
+  return (uint4)(dequantise(bytes.x, 0x4140, scales), dequantise(bytes.x, 0x4342, scales),
+                 dequantise(bytes.y, 0x4140, scales), dequantise(bytes.y, 0x4342, scales));
+}
+
+INLINE Chunk as_halves(Chunk chunk, int format) {
+  if (format != INT8)
+    return chunk;
+  const uint scales = pack((float2)(as_float(chunk.second.x << 16)));
+  return (Chunk){dequantise8(chunk.first.lo, scales), dequantise8(chunk.first.hi, scales)};
+}
+
+INLINE float4 multiply_piece(float4 sums, uint4 upper, uint4 lower, uint4 weights) {
+  sums = mma(sums, (uint4)(upper.x, lower.x, upper.y, lower.y), weights.lo);
+  return mma(sums, (uint4)(upper.z, lower.z, upper.w, lower.w), weights.hi);
+}
+
+INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chunk, int format) {
+  chunk = as_halves(chunk, format);
+  sums = multiply_piece(sums, upper.first, lower.first, chunk.first);
+  return multiply_piece(sums, upper.second, lower.second, chunk.second);
+}
+
+// With a single row of inputs, a piece of weights is mma's first operand just as
+// it was loaded. Its even words then count as an upper row and its odd words as
+// a lower one. Even columns get the inputs of the first and odd columns those of
+// the second, so a row's result is the sum of two corners.
+INLINE void place_inputs(local uint *chunk, uint pair, int format) {
+  const int reader = format == INT8 ? LANE >> 3 : LANE >> 2 & 3;
+  const int piece = format == INT8 ? LANE >> 2 & 1 : LANE >> 4;
+  chunk[(LANE & 1) * 16 + reader * 4 + piece * 2 + (LANE >> 1 & 1)] = pair;
+}
+
+INLINE void sync_warp(void) { __asm__ volatile("bar.warp.sync -1;" ::: "memory"); }
+
+INLINE float4 dot_chunk(float4 sums, local const uint *inputs, Chunk chunk, int format) {
+  const uint4 x = ((local const uint4 *)inputs)[LANE & 7];
+  chunk = as_halves(chunk, format);
+  return mma(mma(sums, chunk.first, x.lo), chunk.second, x.hi);
+}
+
+INLINE float dot_result(float4 sums) { return sums.x + sums.w; }
+
+INLINE void store_relaxed(global ulong *to, ulong value) {
+  __asm__ volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(to), "l"(value) : "memory");
+}
+
+INLINE ulong load_relaxed(global const ulong *from) {
+  ulong value;
+  __asm__ volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(from) : "memory");
+  return value;
+}
+
+INLINE void arrive(global uint *count) {
+  __asm__ volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+}
+
+INLINE uint arrivals(global uint *count) {
+  uint value;
+  __asm__ volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(count) : "memory");
+  return value;
+}
+
+INLINE void prefetch_line(global const void *line) {
+  __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(line));
+}
+
+INLINE void prefetch_bytes(global const uchar *from, int bytes) {
+#if VENDOR >= 90
+  if (ITEM == GROUP - 1 && bytes > 0)
+    __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#else
+  for (int at = ITEM * 128; at < bytes; at += GROUP * 128)
+    prefetch_line(from + at);
+#endif
+}
+
+INLINE uint read_clock(void) {
+  uint now;
+  __asm__ volatile("mov.u32 %0, %%clock;" : "=r"(now));
+  return now;
+}

@@ -1,0 +1,29 @@
+// How a layer's matrix lies in its view: a row for each output, `depth` weights long.
+// At int8 a row ends with a bfloat16 scale for each CHUNK weights, padded to 32 bytes.
+#include "constants.h"
+
+// The table of tensors. `layer` is a constant at every call, and one past LM_HEAD
+// counts as LM_HEAD.
+INLINE int columns_of(int layer) { return LAYER_OUTPUTS(layer); }
+INLINE int depth_of(int layer) { return LAYER_INPUTS(layer); }
+INLINE int format_of(int layer) { return LAYER_FORMAT(layer); }
+INLINE int row_bytes(int layer) { return LAYER_ROW_BYTES(layer); }
+INLINE bool has_tensor(int layer, int part) { return LAYER_PARTS(layer) >> part & 1; }
+
+INLINE float chunk_scale(global const uchar *row, int depth, int chunk) {
+  return as_float((uint)((global const ushort *)(row + depth))[chunk] << 16);
+}
+
+// Defines weights8 and weights16: so many weights of a row, from a multiple of that on.
+#define DEFINE_WEIGHTS(n)                                                                               \
+  INLINE float##n weights##n(global const uchar *row, int format, int depth, int at) {                  \
+    if (format == F32)                                                                                  \
+      return *(global const float##n *)(row + 4 * at);                                                  \
+    if (format == F16) {                                                                                \
+      const ushort##n halves = *(global const ushort##n *)(row + 2 * at);                               \
+      return vload_half##n(0, (const half *)&halves);                                                   \
+    }                                                                                                   \
+    return convert_float##n(*(global const char##n *)(row + at)) * chunk_scale(row, depth, at / CHUNK); \
+  }
+DEFINE_WEIGHTS(8)
+DEFINE_WEIGHTS(16)
