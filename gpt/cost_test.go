@@ -26,7 +26,7 @@ func BenchmarkTextCostOfAToken(b *testing.B) {
 	}
 	for name, stops := range map[string][]string{"generated": nil, "generated with stops": {"\n\n", "green bush", "User:", "END"}} {
 		b.Run(name, func(b *testing.B) {
-			g, err := m.newGeneration(&Request{Stop: stops})
+			g, err := m.newGeneration(b.Context(), &Request{Stop: stops})
 			if err != nil {
 				b.Fatal(err)
 			}
@@ -37,7 +37,7 @@ func BenchmarkTextCostOfAToken(b *testing.B) {
 	}
 	b.Run("tokenized for scoring", func(b *testing.B) {
 		for b.Loop() {
-			for range m.tokens(passage{text: text}) { //nolint:revive // making the tokens is the work
+			for range m.tokens(b.Context(), passage{text: text}) { //nolint:revive // making the tokens is the work
 			}
 		}
 		b.ReportMetric(float64(b.Elapsed())/float64(b.N*len(ids)), "ns/op")

@@ -78,7 +78,7 @@ func (m *Model) Generate(ctx context.Context, request Request) iter.Seq2[Chunk, 
 }
 
 func (m *Model) generate(ctx context.Context, request *Request, yield func(Chunk, error) bool) error {
-	g, err := m.newGeneration(request)
+	g, err := m.newGeneration(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -130,7 +130,7 @@ type sample struct {
 	finished bool
 }
 
-func (m *Model) newGeneration(request *Request) (*generation, error) {
+func (m *Model) newGeneration(ctx context.Context, request *Request) (*generation, error) {
 	if request.Samples < 0 {
 		return nil, fmt.Errorf("%w: Samples is %d, and may not be negative", ErrInvalid, request.Samples)
 	}
@@ -141,7 +141,7 @@ func (m *Model) newGeneration(request *Request) (*generation, error) {
 	if len(stops) > 0 && m.noText != nil {
 		return nil, fmt.Errorf("stop strings: %w", m.noText)
 	}
-	ids, scores, err := m.prompt(passage{request.Prompt, request.Tokens, request.Special}, request.ScorePrompt)
+	ids, scores, err := m.prompt(ctx, passage{request.Prompt, request.Tokens, request.Special}, request.ScorePrompt)
 	if err != nil {
 		return nil, err
 	}

@@ -1,10 +1,13 @@
 package gpt
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+)
 
 // prompt returns the ids of a passage that must fit the context, and a token for
 // each if they are wanted for scores.
-func (m *Model) prompt(p passage, scored bool) (ids []int32, tokens []TokenScore, err error) {
+func (m *Model) prompt(ctx context.Context, p passage, scored bool) (ids []int32, tokens []TokenScore, err error) {
 	if err := m.check(p); err != nil {
 		return nil, nil, err
 	}
@@ -24,7 +27,7 @@ func (m *Model) prompt(p passage, scored bool) (ids []int32, tokens []TokenScore
 	if id, ok := m.leadingToken(p); ok {
 		add(TokenScore{Token: id})
 	}
-	for token, err := range m.tokens(p) {
+	for token, err := range m.tokens(ctx, p) {
 		if err != nil {
 			return nil, nil, err
 		}

@@ -103,13 +103,13 @@ func (m *Model) score(ctx context.Context, request *ScoreRequest, yield func(Tok
 	} else if id, ok := m.leadingToken(passage{text: cmp.Or(before.text, text.text)}); ok && len(before.ids) == 0 {
 		w.push(id)
 	}
-	for token, err := range m.tokens(before) {
+	for token, err := range m.tokens(ctx, before) {
 		if err != nil {
 			return err
 		}
 		w.push(token.Token)
 	}
-	for token, err := range m.tokens(text) {
+	for token, err := range m.tokens(ctx, text) {
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,8 @@
 package gpt
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,12 +14,31 @@ import (
 
 // Encode returns the ids of a text, which need not be valid UTF-8. Spellings
 // such as <|endoftext|> stay plain text, and no token is put before or after.
-func (m *Model) Encode(text string) ([]int32, error) { return m.encode(passage{text: text}) }
+func (m *Model) Encode(text string) ([]int32, error) {
+	return m.EncodeContext(context.Background(), text, false)
+}
 
 // EncodeSpecial is like [Model.Encode], but reads spellings such as
 // <|endoftext|> as their tokens. It is for text that the program trusts.
 func (m *Model) EncodeSpecial(text string) ([]int32, error) {
-	return m.encode(passage{text: text, special: true})
+	return m.EncodeContext(context.Background(), text, true)
+}
+
+// EncodeContext is [Model.Encode], or with special [Model.EncodeSpecial], for a
+// text that may be long: it returns ctx's error soon after ctx has ended. With its
+// result, it holds up to about 16 bytes for each byte of the text.
+func (m *Model) EncodeContext(ctx context.Context, text string, special bool) ([]int32, error) {
+	if err := cmp.Or(m.noText, ctx.Err()); err != nil {
+		return nil, err
+	}
+	ids := []int32{}
+	for token, err := range m.tokens(ctx, passage{text: text, special: special}) {
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, token.Token)
+	}
+	return ids, nil
 }
 
 // Decode joins the bytes of tokens, so the result is not valid UTF-8 if they
@@ -34,20 +55,6 @@ func (m *Model) Decode(ids []int32) (string, error) {
 		text.WriteString(m.spelling(id))
 	}
 	return text.String(), nil
-}
-
-func (m *Model) encode(p passage) ([]int32, error) {
-	if m.noText != nil {
-		return nil, m.noText
-	}
-	ids := []int32{}
-	for token, err := range m.tokens(p) {
-		if err != nil {
-			return nil, err
-		}
-		ids = append(ids, token.Token)
-	}
-	return ids, nil
 }
 
 // loadTokenizer fails only for a damaged tokenizer: without a usable one, the
@@ -110,7 +117,7 @@ func (m *Model) checkIDs(ids []int32) error {
 }
 
 // tokens yields the tokens of a passage that passed check, not yet scored.
-func (m *Model) tokens(p passage) iter.Seq2[TokenScore, error] {
+func (m *Model) tokens(ctx context.Context, p passage) iter.Seq2[TokenScore, error] {
 	return func(yield func(TokenScore, error) bool) {
 		if p.text == "" {
 			offset := 0
@@ -122,9 +129,9 @@ func (m *Model) tokens(p passage) iter.Seq2[TokenScore, error] {
 			}
 			return
 		}
-		for piece, err := range m.tokenizer.Pieces(p.text, p.special) {
+		for piece, err := range m.tokenizer.Pieces(ctx, p.text, p.special) {
 			if err != nil {
-				yield(TokenScore{}, fmt.Errorf("%w: %w", ErrInvalid, err))
+				yield(TokenScore{}, cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", ErrInvalid, err)))
 				return
 			}
 			if !yield(TokenScore{Token: int32(piece.ID), Text: m.tokenizer.Token(piece.ID), Offset: piece.Offset}, nil) {

@@ -150,7 +150,7 @@ func TestGGUFTokenizer(t *testing.T) {
 	}
 	// 272 merged tokens, one added and one special; the rest of the 320 rows pad.
 	readsAsItself := func(id int, special bool) bool {
-		for piece := range loaded.Pieces(loaded.Token(id), special) {
+		for piece := range loaded.Pieces(t.Context(), loaded.Token(id), special) {
 			return piece.ID == id
 		}
 		return false

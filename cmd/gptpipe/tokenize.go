@@ -49,12 +49,9 @@ func (a *app) tokenize(ctx context.Context, text string, special bool) error {
 	out := bufio.NewWriter(a.stdout) // it keeps its first error for Flush
 	_, _ = out.WriteString(opening)
 	var before string
-	for piece, err := range tokenizer.Pieces(text, special) {
+	for piece, err := range tokenizer.Pieces(ctx, text, special) {
 		if err != nil {
 			return err
-		}
-		if ctx.Err() != nil {
-			return ctx.Err()
 		}
 		_, _ = out.Write(strconv.AppendInt(append(out.AvailableBuffer(), before...), int64(piece.ID), 10))
 		before = separator

@@ -29,7 +29,7 @@ func TestTheArraysAndTheirFilesGiveOneTokenizer(t *testing.T) {
 		t.Fatal(err)
 	}
 	var ids []int
-	for piece, err := range direct.Pieces("ab</s>aba", true) {
+	for piece, err := range direct.Pieces(t.Context(), "ab</s>aba", true) {
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -3,7 +3,6 @@ package tokenizer
 import (
 	"encoding/json"
 	"errors"
-	"iter"
 	"slices"
 	"sort"
 	"strings"
@@ -60,49 +59,41 @@ func newAddedSet(tokens []addedToken) (addedSet, error) {
 	return set, nil
 }
 
-// split yields the parts of a text in order, none of them empty: each added token
-// with its id, and each stretch between them with none.
-func (s *addedSet) split(text string, special bool) iter.Seq2[span, int] {
-	return func(yield func(span, int) bool) {
-		done := 0
-		for start, token := range s.matches(text) {
-			end := start + len(token.Content)
-			if token.Special && !special || token.SingleWord && touchesWord(text[:start], text[end:]) {
-				continue
-			}
-			if token.StripLeft {
-				start = done + len(strings.TrimRightFunc(text[done:max(done, start)], isSpace))
-			}
-			if token.StripRight {
-				end = max(end, done)
-				end += runLength(text[end:], space)
-			}
-			if done < start && !yield(span{done, start}, none) || start < end && !yield(span{start, end}, token.ID) {
-				return
-			}
-			done = end
+// split gives take the parts of a text in order, none of them empty: each added
+// token with its id, and each stretch between them with none. Tokens are matched
+// leftmost and longest, and never overlap. It asks proceed before each try at a
+// match, and returns false as soon as that or take does.
+func (s *addedSet) split(text string, special bool, proceed func() bool, take func(span, int) bool) bool {
+	done := 0
+	for at := 0; at < len(text) && len(s.tokens) > 0; at++ {
+		if !s.begins[text[at]] {
+			continue
 		}
-		if done < len(text) {
-			yield(span{done, len(text)}, none)
+		if !proceed() {
+			return false
 		}
+		token := s.longestPrefix(text[at:])
+		if token == nil {
+			continue
+		}
+		start, end := at, at+len(token.Content)
+		at = end - 1
+		if token.Special && !special || token.SingleWord && touchesWord(text[:start], text[end:]) {
+			continue
+		}
+		if token.StripLeft {
+			start = done + len(strings.TrimRightFunc(text[done:max(done, start)], isSpace))
+		}
+		if token.StripRight {
+			end = max(end, done)
+			end += runLength(text[end:], space)
+		}
+		if done < start && !take(span{done, start}, none) || start < end && !take(span{start, end}, token.ID) {
+			return false
+		}
+		done = end
 	}
-}
-
-// matches yields the leftmost, longest tokens that do not overlap, with their offsets.
-func (s *addedSet) matches(text string) iter.Seq2[int, *addedToken] {
-	return func(yield func(int, *addedToken) bool) {
-		for at := 0; at < len(text) && len(s.tokens) > 0; at++ {
-			if !s.begins[text[at]] {
-				continue
-			}
-			if token := s.longestPrefix(text[at:]); token != nil {
-				if !yield(at, token) {
-					return
-				}
-				at += len(token.Content) - 1
-			}
-		}
-	}
+	return done >= len(text) || take(span{done, len(text)}, none)
 }
 
 // longestPrefix walks the sorted tokens as a trie: each byte narrows them.

@@ -1,6 +1,9 @@
 package tokenizer
 
-import "iter"
+import (
+	"context"
+	"iter"
+)
 
 // A Piece is one token of a text.
 type Piece struct {
@@ -12,10 +15,11 @@ type Piece struct {
 // time. Spellings of special tokens stay plain text unless special is set. No
 // token is put before or after the text; see [Tokenizer.Lead].
 //
-// It ends with an error if the vocabulary has no token for one of the text's bytes.
-func (t *Tokenizer) Pieces(text string, special bool) iter.Seq2[Piece, error] {
+// It ends with an error if the vocabulary has no token for one of the text's bytes,
+// or with ctx's soon after that has ended, even inside a word.
+func (t *Tokenizer) Pieces(ctx context.Context, text string, special bool) iter.Seq2[Piece, error] {
 	return func(yield func(Piece, error) bool) {
-		e := encoder{Tokenizer: t, special: special, yield: yield}
+		e := encoder{Tokenizer: t, ctx: ctx, special: special, yield: yield}
 		if len(text) >= minRememberedText {
 			e.seen = make(map[string]span)
 		}
@@ -37,14 +41,35 @@ type span struct{ from, to int }
 // to go on.
 type encoder struct {
 	*Tokenizer
+	ctx     context.Context
+	steps   int
 	special bool
 	yield   func(Piece, error) bool
 
 	ids  []int32         // of the words in seen, then of the latest word
 	seen map[string]span // nil for a short text
 
-	symbols    []symbol
-	candidates candidates
+	pairs tournament
+}
+
+// stepsPerCheck makes an encoder look at its context about every 0.1 ms.
+const stepsPerCheck = 1 << 10
+
+// step counts a small piece of work, such as a merge.
+func (e *encoder) step() error {
+	if e.steps++; e.steps%stepsPerCheck != 0 {
+		return nil
+	}
+	return e.ctx.Err()
+}
+
+// proceed is step for the emit methods.
+func (e *encoder) proceed() bool {
+	err := e.step()
+	if err != nil {
+		e.yield(Piece{}, err)
+	}
+	return err == nil
 }
 
 // emit cuts out the tokens of each set in turn, from a text that begins at offset.
@@ -52,13 +77,12 @@ func (e *encoder) emit(text string, offset int, sets []addedSet) bool {
 	if len(sets) == 0 {
 		return e.emitWords(text, offset)
 	}
-	for part, id := range sets[0].split(text, e.special) {
-		if id != none && !e.yield(Piece{id, offset + part.from}, nil) ||
-			id == none && !e.emit(text[part.from:part.to], offset+part.from, sets[1:]) {
-			return false
+	return sets[0].split(text, e.special, e.proceed, func(part span, id int) bool {
+		if id == none {
+			return e.emit(text[part.from:part.to], offset+part.from, sets[1:])
 		}
-	}
-	return true
+		return e.yield(Piece{id, offset + part.from}, nil)
+	})
 }
 
 func (e *encoder) emitWords(text string, start int) bool {
@@ -75,7 +99,7 @@ func (e *encoder) emitWords(text string, start int) bool {
 			return false
 		}
 		for _, id := range ids {
-			if !e.yield(Piece{int(id), max(offset, start)}, nil) {
+			if !e.proceed() || !e.yield(Piece{int(id), max(offset, start)}, nil) {
 				return false
 			}
 			offset += len(e.tokens[id])

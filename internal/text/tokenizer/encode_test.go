@@ -1,16 +1,22 @@
 package tokenizer
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 )
 
 // encode returns the ids of all of a text's pieces.
 func (t *Tokenizer) encode(text string, special bool) ([]int, error) {
 	ids := make([]int, 0, len(text)/3+1)
-	for piece, err := range t.Pieces(text, special) {
+	for piece, err := range t.Pieces(context.Background(), text, special) {
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +62,7 @@ func TestPiecesKnowTheirOffsets(t *testing.T) {
 		{"prefix space", "the x<user>b", []int{0, 3, 4, 5, 11, 11}},
 	} {
 		var got []int
-		for piece, err := range mustLoad(t, formFiles(t, c.form)).Pieces(c.text, false) {
+		for piece, err := range mustLoad(t, formFiles(t, c.form)).Pieces(t.Context(), c.text, false) {
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -74,7 +80,7 @@ func TestPiecesStopAtABreak(t *testing.T) {
 	all, _ := tokenizer.encode(text, true)
 	for count := 1; count <= len(all); count++ {
 		var got []int
-		for piece := range tokenizer.Pieces(text, true) {
+		for piece := range tokenizer.Pieces(t.Context(), text, true) {
 			if got = append(got, piece.ID); len(got) == count {
 				break
 			}
@@ -93,13 +99,88 @@ func TestAVeryLongWord(t *testing.T) {
 	}
 }
 
+// mergeNaively is BPE as GPT-2's encoder.py has it, but one merge at a time.
+func (t *Tokenizer) mergeNaively(word string) (ids []int) {
+	for i := range len(word) {
+		ids = append(ids, int(t.byteIDs[word[i]]))
+	}
+	for {
+		best, at := int32(noMerge), 0
+		for i := range len(ids) - 1 {
+			if rank := t.rank(int32(ids[i]), int32(ids[i+1])); rank < best {
+				best, at = rank, i
+			}
+		}
+		if best == noMerge {
+			return ids
+		}
+		ids = slices.Replace(ids, at, at+2, int(t.merged[best]))
+	}
+}
+
+func TestWordsOfManyLeavesEqualTheNaiveMerge(t *testing.T) {
+	tokenizer, random := loadGPT2(t), rand.New(rand.NewPCG(1, 2))
+	for _, parts := range [][]string{{"a", "e", "n", "t", "s", "ing"}, {"=", "-", ".", "========", "----------------"}} {
+		for word := ""; len(word) < 20*leafRanks; {
+			at := random.IntN(len(word) + 1)
+			word = word[:at] + parts[random.IntN(len(parts))] + word[at:]
+			if got, err := tokenizer.encode(word, false); err != nil || !slices.Equal(got, tokenizer.mergeNaively(word)) {
+				t.Fatalf("%q gave %v, %v; want %v", word, got, err, tokenizer.mergeNaively(word))
+			}
+		}
+	}
+}
+
+func TestEveryPhaseCanBeCancelled(t *testing.T) {
+	const size = 64 * stepsPerCheck
+	tokenizer := loadGPT2(t)
+	for name, c := range map[string]struct {
+		text        string
+		looks, most int // until the context ends; pieces by then
+	}{
+		"in the bytes of a word":  {strings.Repeat("=", size), 1, 0},
+		"in the merges of a word": {strings.Repeat("=", size), size/stepsPerCheck + 1, 0},
+		"among remembered words":  {strings.Repeat(" a", size), 1, 2 * stepsPerCheck},
+		"among added tokens":      {strings.Repeat("<|endoftext|>", size), 1, 2 * stepsPerCheck},
+		"in a search for them":    {strings.Repeat("< ", size), 1, 0},
+	} {
+		ctx := testenv.NewCountdown(t.Context(), c.looks)
+		var pieces int
+		var last error
+		for _, last = range tokenizer.Pieces(ctx, c.text, true) {
+			pieces++
+		}
+		if !errors.Is(last, context.Canceled) || pieces-1 > c.most || ctx.Left.Load() != -1 {
+			t.Errorf("%s: %d pieces ended with %v, %d looks after the end", name, pieces-1, last, -1-ctx.Left.Load())
+		}
+	}
+}
+
+func TestALongWordTakesTenBytesForEachOfItsOwn(t *testing.T) {
+	tokenizer := loadGPT2(t)
+	for _, part := range []string{"=", "ab", "\x01", "你"} {
+		word := strings.Repeat(part, 1<<17)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		for _, err := range tokenizer.Pieces(t.Context(), word, false) {
+			if err != nil {
+				t.Fatal(err)
+			}
+		}
+		runtime.ReadMemStats(&after)
+		if got := after.TotalAlloc - before.TotalAlloc; got > 10*uint64(len(word)) {
+			t.Errorf("%d bytes of %q allocated %d", len(word), part, got)
+		}
+	}
+}
+
 func TestRememberedWordsAreBoundedAndRight(t *testing.T) {
 	tokenizer := mustLoad(t, formFiles(t, "tokenizer.json"))
-	e := encoder{Tokenizer: tokenizer, seen: make(map[string]span)}
+	e := encoder{Tokenizer: tokenizer, ctx: t.Context(), seen: make(map[string]span)}
 	for i := range maxRememberedIDs / 2 {
 		for _, word := range []string{fmt.Sprint(i), " the", fmt.Sprint(i / 2)} {
 			got, _ := e.wordIDs(word)
-			if want, _ := (&encoder{Tokenizer: tokenizer}).wordIDs(word); !slices.Equal(got, want) {
+			if want, _ := (&encoder{Tokenizer: tokenizer, ctx: t.Context()}).wordIDs(word); !slices.Equal(got, want) {
 				t.Fatalf("%q is remembered as %v, want %v", word, got, want)
 			}
 		}
@@ -137,7 +218,7 @@ func FuzzEncode(f *testing.F) {
 	f.Add("she'll  see <|endoftext|>\u00a0\xf0\x9f ###", true)
 	f.Fuzz(func(t *testing.T, text string, special bool) {
 		offset := 0
-		for piece, err := range tokenizer.Pieces(text, special) {
+		for piece, err := range tokenizer.Pieces(t.Context(), text, special) {
 			token := tokenizer.Token(piece.ID)
 			if err != nil || piece.Offset != offset || !strings.HasPrefix(text[offset:], token) {
 				t.Fatalf("at byte %d: %+v is %q, %v", offset, piece, token, err)

@@ -3,105 +3,136 @@ package tokenizer
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
 // pair is two ids side by side.
 type pair struct{ left, right int32 }
 
-// merge says what a pair becomes. Lower ranks are merged first.
-type merge struct{ rank, id int32 }
-
-// symbol is one token of a word, in a list linked by the positions of first bytes.
-type symbol struct{ id, previous, next int32 }
+// noMerge is the rank of a pair that has no merge. Lower ranks are merged first.
+const noMerge = math.MaxInt32
 
 // encodeWord appends a word's ids. It starts from single bytes and keeps merging
-// the pair of lowest rank, the leftmost among equals, in O(n log n).
+// the pair of lowest rank, the leftmost among equals. That takes O(n log n) time,
+// and 9 bytes for each byte of the word.
 func (e *encoder) encodeWord(word string) error {
 	if len(word) >= math.MaxInt32 {
 		return fmt.Errorf("a word of %d bytes is over the tokenizer's limit of 2 GiB", len(word))
 	}
-	if cap(e.symbols) < len(word) {
-		room := max(len(word), 32)
-		e.symbols, e.candidates = make([]symbol, room), make(candidates, 0, room)
-	}
-	symbols := e.symbols[:len(word)]
-	for i := range int32(len(word)) {
-		id := e.byteIDs[word[i]]
-		if id == none {
+	e.ids = slices.Grow(e.ids, len(word))
+	s, pairs := symbols(e.ids[len(e.ids):][:len(word)]), &e.pairs
+	pairs.resize(len(word))
+	for i := range len(word) {
+		if s[i] = e.byteIDs[word[i]]; s[i] == none {
 			return fmt.Errorf("the model's vocabulary has no token for byte %#02x of %.40q", word[i], word)
 		}
-		symbols[i] = symbol{id, i - 1, i + 1}
-	}
-	symbols[len(word)-1].next = none
-
-	for position := range int32(len(word) - 1) {
-		e.propose(position)
-	}
-	for len(e.candidates) > 0 {
-		rank, position := e.candidates.pop()
-		m, ok := e.mergeAt(position)
-		if !ok || m.rank != rank {
-			continue // one of the two has been merged since
+		if i > 0 {
+			pairs.ranks[i-1] = e.rank(s[i-1], s[i])
 		}
-		left := &symbols[position]
-		right := &symbols[left.next]
-		left.id, left.next = m.id, right.next
-		if right.next != none {
-			symbols[right.next].previous = position
+		if err := e.step(); err != nil {
+			return err
 		}
-		right.next = none
-		e.propose(left.previous)
-		e.propose(position)
+	}
+	pairs.ranks[len(word)-1] = noMerge
+	pairs.build()
+
+	for rank, left := pairs.least(); rank != noMerge; rank, left = pairs.least() {
+		right := s.next(left)
+		before, after := left, s.next(right)
+		s.join(left, after, e.merged[rank])
+		pairs.ranks[left], pairs.ranks[right] = noMerge, noMerge
+		if left > 0 {
+			before = s.previous(left)
+			pairs.ranks[before] = e.rank(s[before], s[left])
+		}
+		if after < len(s) {
+			pairs.ranks[left] = e.rank(s[left], s[after])
+		}
+		pairs.update(before, right)
+		if err := e.step(); err != nil {
+			return err
+		}
 	}
 
-	for position := int32(0); position != none; position = symbols[position].next {
-		e.ids = append(e.ids, symbols[position].id)
+	for position := 0; position < len(s); position = s.next(position) {
+		e.ids = append(e.ids, s[position]) // over the symbols that have been read
 	}
 	return nil
 }
 
-// mergeAt returns the merge of the symbol at a position with the one after it.
-func (e *encoder) mergeAt(position int32) (merge, bool) {
-	if position == none || e.symbols[position].next == none {
-		return merge{}, false
+func (t *Tokenizer) rank(left, right int32) int32 {
+	if rank, ok := t.ranks[pair{left, right}]; ok {
+		return rank
 	}
-	left := e.symbols[position]
-	m, ok := e.merges[pair{left.id, e.symbols[left.next].id}]
-	return m, ok
+	return noMerge
 }
 
-func (e *encoder) propose(position int32) {
-	if m, ok := e.mergeAt(position); ok {
-		e.candidates.push(m.rank, position)
+// symbols holds the tokens of a word, with an entry for each byte. A token's first
+// entry is its id. In a longer token, the second and the last are boundary tags:
+// its length, negated.
+type symbols []int32
+
+// next returns the end of the token that starts at a position.
+func (s symbols) next(position int) int {
+	if position+1 < len(s) && s[position+1] < 0 {
+		return position - int(s[position+1])
+	}
+	return position + 1
+}
+
+// previous returns the start of the token that ends at a position.
+func (s symbols) previous(position int) int {
+	return position + int(min(s[position-1], -1))
+}
+
+func (s symbols) join(from, to int, id int32) {
+	s[from], s[from+1], s[to-1] = id, int32(from-to), int32(from-to)
+}
+
+// A tournament is a tournament tree that finds the lowest rank, the leftmost among
+// equals. A leaf stands for leafRanks positions, so most words need only one.
+type tournament struct {
+	ranks []int32 // of the pair that starts at each position
+	nodes []int64 // rank<<32 | position; the children of i are 2i and 2i+1, and the root is 1
+}
+
+const leafRanks = 16
+
+func (t *tournament) resize(positions int) {
+	if cap(t.ranks) < positions {
+		leaves := positions/leafRanks + 2
+		t.ranks, t.nodes = make([]int32, leaves*leafRanks), make([]int64, 2*leaves)
+	}
+	t.ranks, t.nodes = t.ranks[:positions], t.nodes[:2*((positions-1)/leafRanks+1)]
+}
+
+func (t *tournament) build() {
+	leaves := len(t.nodes) / 2
+	for leaf := range leaves {
+		t.nodes[leaves+leaf] = t.scan(leaf)
+	}
+	for node := leaves - 1; node > 0; node-- {
+		t.nodes[node] = min(t.nodes[2*node], t.nodes[2*node+1])
 	}
 }
 
-// candidates is a min-heap of rank<<32 | position. container/heap would allocate
-// on every push.
-type candidates []int64
-
-func (c *candidates) push(rank, position int32) {
-	heap := *c
-	heap = append(heap, int64(rank)<<32|int64(position))
-	for child := len(heap) - 1; child > 0 && heap[child] < heap[(child-1)/2]; child = (child - 1) / 2 {
-		heap[child], heap[(child-1)/2] = heap[(child-1)/2], heap[child]
-	}
-	*c = heap
-}
-
-func (c *candidates) pop() (rank, position int32) {
-	heap, last := *c, len(*c)-1
-	least := heap[0]
-	heap[0], heap = heap[last], heap[:last]
-	for parent, child := 0, 1; child < last; parent, child = child, 2*child+1 {
-		if child+1 < last && heap[child+1] < heap[child] {
-			child++
+// update follows changes to the ranks from the position first to the position last.
+func (t *tournament) update(first, last int) {
+	for leaf := first / leafRanks; leaf <= last/leafRanks; leaf++ {
+		for node, winner := len(t.nodes)/2+leaf, t.scan(leaf); node > 0 && t.nodes[node] != winner; node /= 2 {
+			t.nodes[node], winner = winner, min(winner, t.nodes[node^1])
 		}
-		if heap[parent] <= heap[child] {
-			break
-		}
-		heap[parent], heap[child] = heap[child], heap[parent]
 	}
-	*c = heap
-	return int32(least >> 32), int32(least)
+}
+
+func (t *tournament) scan(leaf int) int64 {
+	from, winner := leaf*leafRanks, int64(math.MaxInt64)
+	for i, rank := range t.ranks[from:min(from+leafRanks, len(t.ranks))] {
+		winner = min(winner, int64(rank)<<32|int64(from+i))
+	}
+	return winner
+}
+
+func (t *tournament) least() (rank int32, position int) {
+	return int32(t.nodes[1] >> 32), int(int32(t.nodes[1]))
 }

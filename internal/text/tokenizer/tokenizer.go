@@ -11,10 +11,11 @@ const none = -1
 // A Tokenizer turns text into ids and back. It never changes once loaded, so it
 // is safe for concurrent use.
 type Tokenizer struct {
-	tokens      []string   // the bytes of each id
-	byteIDs     [256]int32 // none where the vocabulary lacks the byte
-	merges      map[pair]merge
-	added       [2]addedSet // matched in this order
+	tokens      []string       // the bytes of each id
+	byteIDs     [256]int32     // none where the vocabulary lacks the byte
+	ranks       map[pair]int32 // of the pairs that merge
+	merged      []int32        // the id that the merge of each rank makes
+	added       [2]addedSet    // matched in this order
 	prefixSpace bool
 
 	start, end, lead int

@@ -99,13 +99,13 @@ func (d *description) buildTokens(t *Tokenizer) error {
 }
 
 func (d *description) buildMerges(t *Tokenizer) error {
-	t.merges = make(map[pair]merge, len(d.merges))
+	t.ranks, t.merged = make(map[pair]int32, len(d.merges)), make([]int32, len(d.merges))
 	for rank, m := range d.merges {
 		left, right, both := d.idOf(m[0]), d.idOf(m[1]), d.idOf(m[0]+m[1])
 		if min(left, right, both) == none {
 			return corrupt("merge %d, %.40q + %.40q, has a token that the vocabulary lacks", rank+1, m[0], m[1])
 		}
-		t.merges[pair{int32(left), int32(right)}] = merge{int32(rank), int32(both)}
+		t.ranks[pair{int32(left), int32(right)}], t.merged[rank] = int32(rank), int32(both)
 	}
 	return nil
 }
