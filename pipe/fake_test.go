@@ -112,7 +112,7 @@ type fake struct {
 }
 
 func roomyLimits() backend.Limits {
-	return backend.Limits{Slots: 8, Pages: 100, Rows: 256, Picks: 256, TopEntries: 1000, Chunk: 16, Depth: 2, MicroBatches: 1}
+	return backend.Limits{Slots: 8, Pages: 100, Rows: 256, Picks: 256, TopEntries: 1000, TableEntries: 8 * 64, Chunk: 16, Depth: 2, MicroBatches: 1}
 }
 
 func newFake(t interface{ Errorf(string, ...any) }, limits backend.Limits, context int) *fake {
@@ -195,7 +195,7 @@ func snapshot(c *backend.Cycle) backend.Cycle {
 }
 
 func (f *fake) checkLimits(c *backend.Cycle) {
-	tops, slots := 0, map[int]bool{}
+	tops, entries, slots := 0, 0, map[int]bool{}
 	for _, pick := range c.Picks {
 		tops += pick.Top
 	}
@@ -203,13 +203,16 @@ func (f *fake) checkLimits(c *backend.Cycle) {
 		f.t.Errorf("%d runs, %d rows, %d picks and %d top entries are outside %+v", len(c.Runs), c.Rows(), len(c.Picks), tops, l)
 	}
 	for _, r := range c.Runs {
-		if slots[r.Slot] || r.Slot >= f.limits.Slots || len(r.Tokens) == 0 || r.Position+len(r.Tokens) > f.context {
+		if slots[r.Slot] && r.Slot != backend.NoSlot || r.Slot >= f.limits.Slots || len(r.Tokens) == 0 || r.Position+len(r.Tokens) > f.context {
 			f.t.Errorf("bad slot or positions: %+v", r)
 		}
 		if slices.Contains(r.Tokens, backend.LastPick) && (len(r.Tokens) > 1 || f.limits.MicroBatches > 1) {
 			f.t.Errorf("LastPick where it is not allowed: %+v", r)
 		}
-		slots[r.Slot] = true
+		slots[r.Slot], entries = true, entries+len(r.Pages)
+	}
+	if entries > f.limits.TableEntries {
+		f.t.Errorf("%d entries of page tables are outside %+v", entries, f.limits)
 	}
 }
 
@@ -236,7 +239,9 @@ func (f *fake) checkPages(c *backend.Cycle) {
 func (f *fake) checkNotInFlight(r backend.Run, written int32) {
 	for _, c := range f.planned {
 		for _, earlier := range c.Runs {
-			if earlier.Slot == r.Slot && earlier.Position >= r.Position || earlier.Slot != r.Slot && slices.Contains(earlier.Pages, written) {
+			// A sequence with no slot is known only by where it goes on.
+			goesOn := earlier.Slot == r.Slot && earlier.Position+len(earlier.Tokens) <= r.Position
+			if !goesOn && (earlier.Slot == r.Slot && r.Slot != backend.NoSlot || slices.Contains(earlier.Pages, written)) {
 				f.t.Errorf("%+v takes the slot or a page of %+v, which is in flight", r, earlier)
 			}
 		}

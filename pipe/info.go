@@ -16,7 +16,8 @@ type Info struct {
 	PageBytes   int64 // of one KV page, over all stages
 	PageTokens  int   // positions in a KV page
 	Pages       int   // size of the paged KV cache
-	MaxRunning  int
+	MaxRunning  int   // sequences that sample at once
+	MaxRows     int   // most tokens that one cycle computes
 	QueueDepth  int
 }
 
@@ -27,6 +28,9 @@ type Stage struct {
 	Name   string // as its maker names it
 	Driver string // the driver's version, if there is a driver
 	Method string // how cycles run, such as "avx512", "fused" (a megakernel) or "coils"
+	// WhyCoils says why the stage runs as coils and uses no megakernel. It is empty
+	// for "fused", and for "cpu".
+	WhyCoils string
 	// Tuning says which kernel settings are in force: "saved" (by gptpipe tune),
 	// "shipped for the device", "shipped for the vendor" or "default". It is empty
 	// for "cpu", which has none.
@@ -38,12 +42,22 @@ type Stage struct {
 
 // Stats is a snapshot of a pipe's load, and its totals since it was opened.
 type Stats struct {
-	Running     int // sequences that hold a slot
+	Running     int // sequences that hold KV pages
 	Waiting     int // jobs that have not started
 	PagesUsed   int // KV pages that running sequences hold
 	PagesCached int // further pages that keep a prefix until their room is needed
 
-	Cycles          int64
+	Cycles int64
+	// FusedCycles ran as one launch of a megakernel, and CoilCycles kernel by
+	// kernel. Cycles on "cpu" are neither.
+	FusedCycles, CoilCycles int64
+	// Stalls counts the megakernel launches that timed out. After each, cycles run
+	// as coils for a while.
+	Stalls int64
+	// Preemptions counts the times that a sequence gave up its slot and KV pages,
+	// to be resumed later.
+	Preemptions int64
+
 	PromptTokens    int64 // of the jobs that started
 	ReusedTokens    int64 // the part of PromptTokens that was found cached
 	GeneratedTokens int64

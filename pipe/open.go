@@ -124,7 +124,7 @@ func describe(device backend.Backend, m model.Config, config Config) Info {
 	return Info{
 		Model: m, Weights: config.Weights,
 		WeightBytes: b.WeightBytes, PageBytes: b.PageBytes, PageTokens: backend.PageSize, Pages: b.Pages,
-		MaxRunning: b.Slots, QueueDepth: cmp.Or(config.QueueDepth, max(b.Depth, b.MicroBatches, 1)),
+		MaxRunning: b.Slots, MaxRows: b.Rows, QueueDepth: cmp.Or(config.QueueDepth, max(b.Depth, b.MicroBatches, 1)),
 	}
 }
 

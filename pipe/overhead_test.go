@@ -19,7 +19,7 @@ type instant struct {
 }
 
 func (instant) Info() backend.Info {
-	return backend.Info{Limits: backend.Limits{Slots: 64, Pages: 4096, Rows: 512, Picks: 512, TopEntries: 50, Chunk: 64, Depth: 2}}
+	return backend.Info{Limits: backend.Limits{Slots: 64, Pages: 4096, Rows: 512, Picks: 512, TopEntries: 50, TableEntries: 4096, Chunk: 64, Depth: 2}}
 }
 func (instant) Submit(*backend.Cycle) error { return nil }
 func (instant) Close() error                { return nil }

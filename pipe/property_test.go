@@ -58,6 +58,7 @@ func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 	limits.Rows = limits.Slots + r.IntN(50)
 	limits.Picks = max(2, limits.Rows+r.IntN(3))
 	limits.TopEntries = toyVocab + r.IntN(100)
+	limits.TableEntries = limits.Slots * backend.PagesFor(contextSize)
 	device := newFake(t, limits, contextSize)
 	if r.IntN(5) == 0 {
 		device.failAt = 1 + r.IntN(200)

@@ -68,7 +68,7 @@ func (p *Pipe) admit() {
 // startSequence gives a task's next sequence a slot and every page that it can
 // come to need, so that a running sequence never waits for memory.
 func (p *Pipe) startSequence(t *task) bool {
-	if len(p.freeSlots) == 0 {
+	if t.Samples > 0 && len(p.freeSlots) == 0 {
 		return false
 	}
 	parent := t.started == 0
@@ -77,7 +77,7 @@ func (p *Pipe) startSequence(t *task) bool {
 		return false
 	}
 	s := &sequence{
-		task: t, sample: t.started, slot: p.freeSlots[len(p.freeSlots)-1], table: table, sampler: t.sampler,
+		task: t, sample: t.started, slot: backend.NoSlot, table: table, sampler: t.sampler,
 		tokens:  append(make([]int32, 0, t.positions+1), t.Prompt...),
 		planned: len(t.Prompt) - 1, end: t.positions,
 	}
@@ -91,7 +91,9 @@ func (p *Pipe) startSequence(t *task) bool {
 		p.countWaiting(t, -1)
 		p.totals.PromptTokens += int64(len(t.Prompt))
 	}
-	p.freeSlots = p.freeSlots[:len(p.freeSlots)-1]
+	if t.Samples > 0 {
+		s.slot, p.freeSlots = p.freeSlots[len(p.freeSlots)-1], p.freeSlots[:len(p.freeSlots)-1]
+	}
 	p.running = append(p.running, s)
 	t.live++
 	t.holders++
@@ -164,7 +166,9 @@ func (p *Pipe) reclaim() {
 			return false
 		}
 		p.kvPool.Release(&s.table)
-		p.freeSlots = append(p.freeSlots, s.slot)
+		if s.slot != backend.NoSlot {
+			p.freeSlots = append(p.freeSlots, s.slot)
+		}
 		s.task.holders--
 		p.releaseShared(s.task)
 		return true

@@ -13,9 +13,10 @@ import (
 // A batch is a cycle and what the scheduler must remember until it retires.
 // Batches are reused, so planning allocates nothing once their slices have grown.
 type batch struct {
-	cycle      backend.Cycle
-	parts      []part // one for each run
-	topEntries int    // sum of the picks' Top
+	cycle        backend.Cycle
+	parts        []part // one for each run
+	topEntries   int    // sum of the picks' Top
+	tableEntries int    // sum of the runs' pages
 	cycleRecord
 }
 
@@ -39,7 +40,7 @@ func (b *batch) reset() {
 	c := &b.cycle
 	c.Starts, c.Runs, c.Results, b.parts = emptied(c.Starts), emptied(c.Runs), emptied(c.Results), emptied(b.parts)
 	c.Copies, c.Picks, c.Spans = c.Copies[:0], c.Picks[:0], c.Spans[:0]
-	b.topEntries, b.cycleRecord = 0, cycleRecord{}
+	b.topEntries, b.tableEntries, b.cycleRecord = 0, 0, cycleRecord{}
 }
 
 func emptied[T any](s []T) []T {
@@ -161,6 +162,9 @@ func (p *Pipe) planPrefill(b *batch, most int) {
 			p.totals.ReusedTokens += int64(s.planned - t.reused)
 			t.reused = s.planned
 		}
+		if b.tableEntries+backend.PagesFor(t.rows) > p.limits.TableEntries {
+			break
+		}
 		rows := 0
 		for s.planned+rows < t.rows && b.PromptRows+rows < most && p.addPromptPicks(b, s, s.planned+rows, b.rows()+rows) {
 			rows++
@@ -231,6 +235,7 @@ func (b *batch) addRun(s *sequence, tokens []int32) {
 		Slot: s.slot, Position: s.planned, Tokens: tokens, Pages: s.table.Pages[:backend.PagesFor(end)],
 	})
 	b.parts = append(b.parts, part{s, len(b.cycle.Picks)})
+	b.tableEntries += backend.PagesFor(end)
 	s.planned, s.begun = end, true
 	s.inFlight++
 }

@@ -13,6 +13,7 @@ import (
 
 func (p *Pipe) retire(b *batch) {
 	c := &b.cycle
+	p.countCycle(c)
 	first, freed := 0, false
 	for i, part := range b.parts {
 		s := part.sequence
@@ -33,6 +34,18 @@ func (p *Pipe) retire(b *batch) {
 	}
 }
 
+func (p *Pipe) countCycle(c *backend.Cycle) {
+	switch c.Method {
+	case backend.Fused:
+		p.totals.FusedCycles++
+	case backend.Coils:
+		p.totals.CoilCycles++
+	}
+	if c.Stalled {
+		p.totals.Stalls++
+	}
+}
+
 // deliver adds one run's results to its stream, and reports whether they end
 // the sample.
 func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Result) (last bool, err error) {
@@ -45,6 +58,9 @@ func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Resu
 	}
 	out := t.stream.lock()
 	defer t.stream.unlock()
+	if picks[0].Want == backend.WantScore {
+		out.Scores = slices.Grow(out.Scores, len(picks))
+	}
 	for i := range picks {
 		r := &results[i]
 		switch want := picks[i].Want; {

@@ -217,6 +217,21 @@ func TestPromptsFillACycleUnlessAStreamWouldStall(t *testing.T) {
 	})
 }
 
+func TestShortTextsFillACycleWithoutSlots(t *testing.T) {
+	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, device *fake) {
+		var jobs []Job
+		for i := range 32 {
+			jobs = append(jobs, Job{Prompt: prompt(i, 9), ScoreFrom: 1}, Job{Prompt: prompt(i, 8), Pooling: PoolMean})
+		}
+		for i, s := range together(t, p, jobs...) {
+			expect(t, s, jobs[i])
+		}
+		if rows, want := rowsOf(device), []int{256, 256}; !slices.Equal(rows, want) {
+			t.Errorf("cycles of %v rows, want %v", rows, want)
+		}
+	})
+}
+
 func TestMicroBatchesAreOfEqualSize(t *testing.T) {
 	limits := roomyLimits()
 	limits.MicroBatches, limits.Depth = 2, 8

@@ -171,7 +171,7 @@ func (l *loader) backendConfig(firstBlock, blocks int) backend.Config {
 
 func describeStage(b backend.Info, firstBlock, blocks int) Stage {
 	return Stage{
-		Device: b.Device, Name: b.Name, Driver: b.Driver, Method: b.Method, Tuning: b.Tuning,
+		Device: b.Device, Name: b.Name, Driver: b.Driver, Method: b.Method, WhyCoils: b.WhyCoils, Tuning: b.Tuning,
 		FirstBlock: firstBlock, Blocks: blocks, WeightBytes: b.WeightBytes,
 	}
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/gptpipe/gptpipe/internal/command/bench"
 )
 
+// mostTexts keeps a slip from taking all memory: each text has a goroutine.
+const mostTexts = 1 << 16
+
 func (a *app) benchCommand() *cobra.Command {
 	options := bench.Options{Batch: 32}
 	var only []string
@@ -23,7 +26,7 @@ at least 5 runs after a warm-up, with prefix reuse off and end-of-text ignored.
   decode   128 tokens after an 8-token prompt, greedy unless the flags say otherwise
   prefill  one prompt of --prompt-tokens, to its first token
   batch    --batch such decodes at once, their tokens summed
-  score    16 texts of --prompt-tokens at once, or one on the cpu device
+  score    --texts texts of --prompt-tokens at once, each a call of its own
   read     the device's memory bandwidth, which bounds decode`,
 		Example: "  gptpipe bench --synthetic gpt2-xl --weights int8 --only decode,batch",
 		Args:    cobra.NoArgs,
@@ -43,6 +46,7 @@ at least 5 runs after a warm-up, with prefix reuse off and end-of-text ignored.
 	flags := command.Flags()
 	flags.StringSliceVar(&only, "only", nil, "a `list` out of decode, prefill, batch, score and read (default: all)")
 	flags.Var(atLeast(&options.PromptTokens, 2), "prompt-tokens", "length of the prompt for prefill and score (default 1024, or the context if less)")
+	flags.Var(within(&options.Texts, 1, mostTexts), "texts", "number of texts for score (default 16, or 1 on the cpu device)")
 	flags.Var(within(&options.Batch, 1, backend.MostSlots), "batch", "number of streams in the batch")
 	flags.Var(atLeast(&options.Position, 0), "position", "start decode and batch after a prompt of this length, which is not timed")
 	a.addSyntheticFlag(flags)

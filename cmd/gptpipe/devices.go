@@ -73,12 +73,13 @@ type stageJSON struct {
 	Blocks      int    `json:"blocks"`
 	WeightBytes int64  `json:"weight_bytes"`
 	Method      string `json:"method"`
+	WhyCoils    string `json:"why_coils,omitempty"`
 }
 
 func (a *app) printPlacement(info gpt.Info) error {
 	if a.json {
 		for i, s := range info.Stages {
-			if err := a.printJSON(stageJSON{s.Device, s.Name, i, s.FirstBlock, s.Blocks, s.WeightBytes, s.Method}); err != nil {
+			if err := a.printJSON(stageJSON{s.Device, s.Name, i, s.FirstBlock, s.Blocks, s.WeightBytes, s.Method, s.WhyCoils}); err != nil {
 				return err
 			}
 		}
@@ -89,6 +90,11 @@ func (a *app) printPlacement(info gpt.Info) error {
 	for i, s := range info.Stages {
 		fmt.Fprintf(table, "%d\t%s\t%d-%d\t%.0f MiB\t%s\t%s\n",
 			i, s.Device, s.FirstBlock, s.FirstBlock+s.Blocks-1, float64(s.WeightBytes)/(1<<20), s.Method, s.Name)
+	}
+	for i, s := range info.Stages {
+		if s.WhyCoils != "" {
+			fmt.Fprintf(table, "stage %d runs as coils: %s\n", i, s.WhyCoils)
+		}
 	}
 	return table.Flush()
 }

@@ -2,7 +2,7 @@
 //
 // A back end is handed a whole [Cycle], never a tensor operation, so it is free
 // to fuse. It keeps only three things from one cycle to the next: the pages of
-// the paged KV cache, and for each slot (a running sequence) a [Sampler] and the
+// the paged KV cache, and for each slot (a sequence that samples) a [Sampler] and the
 // tokens that were sampled for it.
 package backend
 
@@ -74,7 +74,7 @@ type Config struct {
 	// only one that ends it answers picks; see [Cycle.Input].
 	FirstBlock, Blocks int
 
-	// Slots is the number of sequences that may run at once.
+	// Slots is the number of sequences that may sample at once.
 	Slots int
 	// KVBytes caps the memory of the KV pages. With 0 the back end takes room
 	// for Slots full contexts, or what the device can spare if that is less.
@@ -121,6 +121,7 @@ type Info struct {
 	Name        string // as its maker names it
 	Driver      string // the driver's version, if there is a driver
 	Method      string // how cycles run: "avx512", "fused" (a megakernel), "coils", "portable coils"
+	WhyCoils    string // why no cycle is fused, if Method is a kind of coils
 	Tuning      string // where the kernels' settings came from, if it has any
 	WeightBytes int64
 	PageBytes   int64
@@ -135,6 +136,9 @@ type Limits struct {
 	Rows       int // most rows in a cycle; at least Slots
 	Picks      int // most picks in a cycle; at least Rows
 	TopEntries int // largest sum of Pick.Top over a cycle; at least the vocabulary
+	// TableEntries is the largest sum over a cycle's runs of the pages up to their
+	// ends. It is at least Slots whole contexts.
+	TableEntries int
 
 	// Chunk is the chunk size of chunked prefill: the number of prompt rows that a
 	// cycle can take beside decode rows without delaying those for long.

@@ -5,6 +5,9 @@ package backend
 // and this one be in flight together.
 const LastPick = -1
 
+// NoSlot is the slot of a [Run] whose sequence never samples.
+const NoSlot = -1
+
 // A Cycle is one step over a batch of rows: embed, every coil, logit, select.
 // Prefill, decode, scoring and embedding differ only in their picks.
 //
@@ -13,7 +16,7 @@ const LastPick = -1
 type Cycle struct {
 	Starts []Start
 	Copies []Copy
-	Runs   []Run // at least one, and at most one for each slot
+	Runs   []Run // at least one; at most one for each slot, and any number with NoSlot
 	Picks  []Pick
 
 	// Input holds the residual stream of every row, rows × width, for a back
@@ -28,7 +31,21 @@ type Cycle struct {
 	Results []Result
 	// Spans says, after Wait, when each part of a profiled cycle ran.
 	Spans []Span
+	// Method says, after Wait, how the cycle ran. Stalled says that its megakernel
+	// timed out first.
+	Method  Method
+	Stalled bool
 }
+
+// A Method is the way in which a back end ran a cycle.
+type Method uint8
+
+// The methods. A cycle that passed through stages has the highest of theirs.
+const (
+	OnHost Method = iota // with no launch
+	Fused                // as one launch of a megakernel
+	Coils                // kernel by kernel
+)
 
 // Rows returns the number of rows. They are numbered through the runs in order.
 func (c *Cycle) Rows() int {

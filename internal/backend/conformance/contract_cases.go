@@ -58,6 +58,7 @@ func info(r *rig) {
 		"pages for a context and one":       got.Pages > backend.PagesFor(r.model.Context),
 		"Picks ≥ Rows ≥ Slots":              got.Picks >= got.Rows && got.Rows >= got.Slots,
 		"TopEntries ≥ the vocabulary":       got.TopEntries >= r.model.Vocab,
+		"TableEntries ≥ Slots contexts":     got.TableEntries >= got.Slots*backend.PagesFor(r.model.Context),
 		"Chunk, Depth and MicroBatches ≥ 1": min(got.Chunk, got.Depth, got.MicroBatches) >= 1,
 	} {
 		if !kept {

@@ -18,6 +18,7 @@ func forwardCases() []testCase {
 		{"chunks_in_flight", chunksInFlight},
 		{"several_prompts", severalPrompts},
 		{"fullest_cycle", fullestCycle},
+		{"short_texts", shortTexts},
 		{"picks_in_any_order", picksInAnyOrder},
 		{"top", topN},
 		{"shared_prefix", sharedPrefix},
@@ -90,6 +91,18 @@ func fullestCycle(r *rig) {
 			r.sequences %= 2 // two texts: each new row costs the reference a pass over the LM head
 		}
 		r.score(c, r.sequence(), min(rows, length))
+	}
+	r.run(c)
+}
+
+// shortTexts scores more texts in one cycle than there are slots, beside a
+// sequence that decodes.
+func shortTexts(r *rig) {
+	c := r.decode(new(backend.Cycle), onDevice, r.prompt(3, backend.Sampler{}))
+	for range min(3*r.config.Slots, r.limits.Pages/2-1) {
+		if rows := min(1+r.rng.IntN(20), r.limits.Rows-c.Rows()); rows > 0 {
+			r.score(c, r.sequenceIn(backend.NoSlot), rows)
+		}
 	}
 	r.run(c)
 }

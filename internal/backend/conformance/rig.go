@@ -64,11 +64,14 @@ type sequence struct {
 	pages    []int32
 }
 
-// sequence takes a slot. Texts come round again after a few sequences, which
+// sequence returns a new sequence that has a slot.
+func (r *rig) sequence() *sequence { return r.sequenceIn(r.take(&r.freeSlots, "slots")) }
+
+// sequenceIn returns a new sequence. Texts come round again after a few, which
 // spares the reference most of its work.
-func (r *rig) sequence() *sequence {
+func (r *rig) sequenceIn(slot int) *sequence {
 	const texts = 7
-	s := &sequence{slot: r.take(&r.freeSlots, "slots"), text: make([]int32, r.model.Context)}
+	s := &sequence{slot: slot, text: make([]int32, r.model.Context)}
 	rng := rand.New(rand.NewPCG(uint64(r.sequences%texts), 2))
 	for i := range s.text {
 		s.text[i] = rng.Int32N(int32(r.model.Vocab))

@@ -66,7 +66,7 @@ func (y *toy) round(values []float32, p model.Precision) []float32 {
 func (y *toy) Info() backend.Info {
 	return backend.Info{Device: "toy", Name: "toy", Method: "toy", WeightBytes: 1, PageBytes: 1, Limits: backend.Limits{
 		Slots: y.config.Slots, Pages: y.config.Pages(y.model, 1, 1<<20),
-		Rows: 100, Picks: 100, TopEntries: y.model.Vocab, Chunk: 1, Depth: 1, MicroBatches: 1,
+		Rows: 100, Picks: 100, TopEntries: y.model.Vocab, TableEntries: math.MaxInt32, Chunk: 1, Depth: 1, MicroBatches: 1,
 	}}
 }
 

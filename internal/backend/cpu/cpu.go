@@ -9,6 +9,7 @@ package cpu
 import (
 	"errors"
 	"fmt"
+	"math"
 	"runtime"
 	"strings"
 
@@ -99,6 +100,7 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 			Rows:         max(cycleRows, config.Slots),
 			Picks:        2 * max(cycleRows, config.Slots),
 			TopEntries:   max(m.Vocab, 1<<20),
+			TableEntries: math.MaxInt32,
 			Chunk:        chunkRows,
 			Depth:        1,
 			MicroBatches: 1,

@@ -177,13 +177,14 @@ func (b *Backend) open(checkpoint *model.Checkpoint) (err error) {
 // Info describes the device.
 func (b *Backend) Info() backend.Info {
 	method := "portable coils"
+	whyCoils := cmp.Or(b.whyNotFused(), "tuning turned the megakernels off, or they could not be built")
 	if b.kernels.oneRow != nil || b.kernels.manyRows != nil {
-		method = "fused"
+		method, whyCoils = "fused", ""
 	} else if b.path == tuning.Tensor {
 		method = "coils"
 	}
 	return backend.Info{
-		Device: b.device.ID, Name: b.device.Name, Driver: b.device.Driver, Method: method, Tuning: b.tuning,
+		Device: b.device.ID, Name: b.device.Name, Driver: b.device.Driver, Method: method, WhyCoils: whyCoils, Tuning: b.tuning,
 		WeightBytes: b.master.Bytes(), PageBytes: int64(b.end-b.first) * b.pageBytes(), Limits: b.limits,
 	}
 }

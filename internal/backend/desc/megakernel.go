@@ -28,11 +28,29 @@ type fusion struct {
 	backoff  int // cycles until the next fused launch
 }
 
-// fuses reports whether cycles may be fused at all. A fused launch finds every
-// tensor and page from two pointers.
-func (d *design) fuses() bool {
-	return d.path == tuning.Tensor && d.options.Launch == Automatic && d.embeds() && d.answers() &&
-		len(d.master.Buffers) == 1 && d.kvBlocks == d.model.Blocks && d.sizes.headSize <= 128
+// fuses reports whether cycles may be fused at all.
+func (d *design) fuses() bool { return d.whyNotFused() == "" }
+
+// whyNotFused returns what rules the megakernels out, or "". A fused launch finds
+// every tensor and page from two pointers.
+func (d *design) whyNotFused() string {
+	switch {
+	case d.options.Launch != Automatic:
+		return "the launch mode asks for coils"
+	case d.path != tuning.Tensor && d.device.cl.ComputeCapability >= 80:
+		return "the megakernels need f16 or int8 weights"
+	case d.path != tuning.Tensor:
+		return "the megakernels need an NVIDIA GPU of compute capability 8.0 or later"
+	case !d.embeds() || !d.answers():
+		return "the model is split into stages"
+	case len(d.master.Buffers) > 1:
+		return "the weights exceed the device's largest allocation"
+	case d.kvBlocks != d.model.Blocks:
+		return "the smallest KV cache exceeds the device's largest allocation"
+	case d.sizes.headSize > 128:
+		return "the model's heads are wider than 128"
+	}
+	return ""
 }
 
 // fusedGroups returns the size of a fused launch. A group that can be launched

@@ -47,7 +47,7 @@ func (d *design) cycleLimits() backend.Limits {
 	rows = max(min(rows, slots*d.model.Context), slots)
 	return backend.Limits{
 		Slots: slots, Rows: rows, Picks: rows + slots, TopEntries: max(d.model.Vocab, 32*rows),
-		Chunk: min(chunk, rows), MicroBatches: 1,
+		TableEntries: slots*backend.PagesFor(d.model.Context) + rows, Chunk: min(chunk, rows), MicroBatches: 1,
 	}
 }
 
@@ -144,6 +144,10 @@ func (d *design) fitKV() error {
 	// OpenCL does not say how much memory is free, so half is left to others.
 	free := memory - d.fixedBytes()
 	pages := d.config.Pages(d.model, pageBytes, min(free/2, maxAlloc))
+	if d.kvBlocks = blocks; d.fuses() {
+		// KVBytes is only a cap, and a second KV buffer would turn the megakernels off.
+		pages = min(pages, int(maxAlloc/pageBytes))
+	}
 	d.limits.Pages = max(min(pages, int(free/pageBytes), int(maxAlloc/d.pageBytes())), d.leastPages())
 
 	d.kvBlocks = min(max(int(maxAlloc/(int64(d.limits.Pages)*d.pageBytes())), 1), blocks)

@@ -49,7 +49,7 @@ func planWords(rows, picks, pages int) int {
 }
 
 func (d *design) mostPlanWords() int {
-	return planWords(d.limits.Rows, d.limits.Picks, d.limits.Slots*backend.PagesFor(d.model.Context))
+	return planWords(d.limits.Rows, d.limits.Picks, d.limits.TableEntries)
 }
 
 func (d *design) mostReportWords() int {

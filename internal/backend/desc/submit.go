@@ -39,7 +39,7 @@ func (b *Backend) submit(c *backend.Cycle) error {
 	}
 	s := b.spare[len(b.spare)-1]
 	b.spare, b.inFlight = b.spare[:len(b.spare)-1], append(b.inFlight, s)
-	s.cycle, s.complete = c, false
+	s.cycle, s.complete, c.Stalled = c, false, false
 
 	streamWords := c.Rows() * b.sizes.width
 	upWords := cyclePlanWords(c)
@@ -104,8 +104,10 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 	}
 
 	if megakernel != nil {
+		s.cycle.Method = backend.Fused
 		b.launchFused(s, megakernel)
 	} else {
+		s.cycle.Method = backend.Coils
 		b.launchCoils(s)
 	}
 
@@ -153,6 +155,7 @@ func (b *Backend) await(i int) error {
 		return err
 	}
 	if s.fused && recordsAt[reportHeader](s.down.memory, 0, 1)[0].stalled != 0 {
+		s.cycle.Stalled = true
 		if err := b.replay(b.inFlight[i:]); err != nil {
 			return err
 		}

@@ -96,6 +96,7 @@ func describe(stages []Stage) backend.Info {
 		all.PageBytes += one.PageBytes
 		all.Slots, all.Pages = min(all.Slots, one.Slots), min(all.Pages, one.Pages)
 		all.Rows, all.Chunk = min(all.Rows, one.Rows), min(all.Chunk, one.Chunk)
+		all.TableEntries = min(all.TableEntries, one.TableEntries)
 		if !slices.Contains(seen, s.Device) {
 			seen, ids, names = append(seen, s.Device), append(ids, one.Device), append(names, one.Name)
 		}

@@ -48,7 +48,9 @@ func (m *microBatch) unload(to *backend.Cycle) {
 	results := m.cycles[len(m.cycles)-1].Results
 	to.Results, to.Spans = append(to.Results[:0], results...), to.Spans[:0]
 	clear(results)
+	to.Method, to.Stalled = backend.OnHost, false
 	for stage := range m.cycles {
+		to.Method, to.Stalled = max(to.Method, m.cycles[stage].Method), to.Stalled || m.cycles[stage].Stalled
 		for _, span := range m.cycles[stage].Spans {
 			span.Stage = stage
 			to.Spans = append(to.Spans, span)

@@ -19,7 +19,7 @@ const (
 	Decode  Workload = "decode"  // 128 tokens after a short prompt
 	Prefill Workload = "prefill" // one prompt, to its first token
 	Batch   Workload = "batch"   // many decodes at once, their tokens summed
-	Score   Workload = "score"   // 16 texts at once, or one on a CPU
+	Score   Workload = "score"   // many texts at once
 	Read    Workload = "read"    // the device's memory bandwidth
 )
 
@@ -29,6 +29,7 @@ func Workloads() []Workload { return []Workload{Decode, Prefill, Batch, Score, R
 // Options sizes the workloads.
 type Options struct {
 	PromptTokens int // for Prefill and Score; 0 means 1,024, or the context if that is less
+	Texts        int // of Score; 0 means 16, or one on a CPU
 	Batch        int // streams of Batch
 	// Position is where Decode and Batch start. With 0 the prompt has 8 tokens
 	// and is timed too. Otherwise it has Position tokens, and the clock starts
@@ -95,9 +96,9 @@ func prepare(m *gpt.Model, workload Workload, options Options) (run, error) {
 		return prefill(m, length), nil
 	case Score:
 		if info.Device == "cpu" {
-			return score(m, 1, length), nil
+			return score(m, cmp.Or(options.Texts, 1), length), nil
 		}
-		return score(m, 16, length), nil
+		return score(m, cmp.Or(options.Texts, 16), length), nil
 	case Read:
 		return m.ReadBandwidth, nil
 	}

@@ -26,6 +26,7 @@ func TestEachWorkloadDoesItsStatedWork(t *testing.T) {
 		{Batch, Options{Batch: 3, Sampling: sampled}, 3 * 8, 3 * 128},
 		{Prefill, Options{}, 300, 1},
 		{Score, Options{PromptTokens: 40}, 40, 0},
+		{Score, Options{PromptTokens: 4, Texts: 100}, 400, 0},
 	} {
 		m, err := gpt.New(t.Context(), checkpoint, &gpt.Options{Device: "cpu", Threads: 1, NoPrefixReuse: true})
 		if err != nil {
