@@ -34,13 +34,15 @@ type Options struct {
 	// what keeps the device busy. It never changes a result.
 	QueueDepth int
 	// FlushEvery flushes the device's queue after so many cycles. With 0 it is
-	// flushed only before a wait, unless tuning found better. It never changes a result.
+	// flushed only before a wait and after a large cycle of prompts, unless tuning
+	// found better. It never changes a result.
 	FlushEvery int
 
-	// MaxRunning is the number of sequences that run at once. 0 means 64.
+	// MaxRunning is the number of sequences that generate at once. 0 means 64. Calls
+	// that score or embed run beside them, as many as fill the cycles.
 	MaxRunning int
-	// MaxWaiting is the number of calls that may wait for room; further ones fail
-	// with [ErrBusy]. 0 sets no limit.
+	// MaxWaiting is the number of calls that may have work waiting for room; further
+	// ones fail with [ErrBusy]. 0 sets no limit.
 	MaxWaiting int
 	// KVBytes caps the memory of the paged KV cache on each device. It is raised
 	// to one full context if it is less. 0 allows MaxRunning full contexts, or

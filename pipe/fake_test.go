@@ -36,8 +36,9 @@ func toyState(tokens []int32) uint64 {
 	return state
 }
 
-func toySample(tokens []int32, seed uint64) int32 {
-	return int32(backend.DrawKey(toyState(tokens)^seed, 0) % toyPoison)
+// toySample depends, as penalties do, on how many of the tokens were sampled.
+func toySample(tokens []int32, sampled int, seed uint64) int32 {
+	return int32(backend.DrawKey(toyState(tokens)^seed, sampled) % toyPoison)
 }
 
 func toyLogProb(tokens []int32, next int32) float32 {
@@ -47,6 +48,10 @@ func toyLogProb(tokens []int32, next int32) float32 {
 	return -float32(backend.DrawKey(toyState(tokens), int(next)) % 1000)
 }
 
+func toyTop(tokens []int32, count int) []backend.Candidate {
+	return slices.Repeat([]backend.Candidate{{Token: toySample(tokens, 0, 0)}}, count)
+}
+
 func toyHidden(tokens []int32) []float32 {
 	return []float32{toyLogProb(tokens, 0), toyLogProb(tokens, 1)}
 }
@@ -54,13 +59,10 @@ func toyHidden(tokens []int32) []float32 {
 // oracle returns what a job must produce, with its tokens sorted by sample.
 func oracle(job Job, context int) Output {
 	var out Output
-	var top []Candidate
-	if job.Top > 0 {
-		top = make([]Candidate, job.Top)
-	}
+	top := func(tokens []int32) []Candidate { return candidates(toyTop(tokens, job.Top)) }
 	for i := job.ScoreFrom; i > 0 && i < len(job.Prompt); i++ {
 		out.Scores = append(out.Scores, Score{
-			Position: i, ID: job.Prompt[i], LogProb: toyLogProb(job.Prompt[:i], job.Prompt[i]), Rank: 1, Top: top,
+			Position: i, ID: job.Prompt[i], LogProb: toyLogProb(job.Prompt[:i], job.Prompt[i]), Rank: 1, Top: top(job.Prompt[:i]),
 		})
 	}
 	switch job.Pooling {
@@ -77,8 +79,8 @@ func oracle(job Job, context int) Output {
 	for sample := range job.Samples {
 		tokens, seed := slices.Clone(job.Prompt), *job.Sampling.Seed+uint64(sample)
 		for token := (Token{}); token.Finish == ""; {
-			id := toySample(tokens, seed)
-			token = Token{Sample: sample, Seed: seed, ID: id, LogProb: toyLogProb(tokens, id), Top: top}
+			id := toySample(tokens, len(tokens)-len(job.Prompt), seed)
+			token = Token{Sample: sample, Seed: seed, ID: id, LogProb: toyLogProb(tokens, id), Top: top(tokens)}
 			tokens = append(tokens, id)
 			if slices.Contains(job.EndTokens, id) {
 				token.Finish = FinishStop
@@ -97,11 +99,11 @@ type fake struct {
 	t       interface{ Errorf(string, ...any) }
 	limits  backend.Limits
 	context int
+	vocab   int
 	failAt  int // the call of Submit, Flush or Wait that fails, from 1
 
 	pages   map[int32]*[backend.PageSize]int32
-	seeds   map[int]uint64
-	picked  map[[2]int]int32 // by slot and position
+	slots   map[int]*toySlot
 	queue   []*backend.Cycle
 	planned []backend.Cycle // a copy of each cycle in queue, as it was submitted
 
@@ -111,20 +113,27 @@ type fake struct {
 	closes int
 }
 
+type toySlot struct {
+	seed    uint64
+	history []int32
+	prompt  int     // how many of them were not sampled
+	table   []int32 // of its last run
+}
+
 func roomyLimits() backend.Limits {
 	return backend.Limits{Slots: 8, Pages: 100, Rows: 256, Picks: 256, TopEntries: 1000, TableEntries: 8 * 64, Chunk: 16, Depth: 2, MicroBatches: 1}
 }
 
 func newFake(t interface{ Errorf(string, ...any) }, limits backend.Limits, context int) *fake {
 	return &fake{
-		t: t, limits: limits, context: context,
-		pages: map[int32]*[backend.PageSize]int32{}, seeds: map[int]uint64{}, picked: map[[2]int]int32{},
+		t: t, limits: limits, context: context, vocab: toyVocab,
+		pages: map[int32]*[backend.PageSize]int32{}, slots: map[int]*toySlot{},
 	}
 }
 
 func (f *fake) start(config Config) *Pipe {
 	config.Logger = cmp.Or(config.Logger, zap.NewNop())
-	return start(f, describe(f, model.Config{Vocab: toyVocab, Context: f.context}, config), config)
+	return start(f, describe(f, model.Config{Vocab: f.vocab, Context: f.context}, config), config)
 }
 
 func (f *fake) Info() backend.Info { return backend.Info{Device: "fake", Limits: f.limits} }
@@ -257,7 +266,7 @@ func (f *fake) page(n int32) *[backend.PageSize]int32 {
 
 func (f *fake) compute(c *backend.Cycle) {
 	for _, s := range c.Starts {
-		f.seeds[s.Slot] = s.Sampler.Seed
+		f.slots[s.Slot] = &toySlot{seed: s.Sampler.Seed, history: slices.Clone(s.Prompt), prompt: len(s.Prompt) - s.Sampled}
 	}
 	for _, cp := range c.Copies {
 		*f.page(cp.To) = *f.page(cp.From)
@@ -265,12 +274,18 @@ func (f *fake) compute(c *backend.Cycle) {
 	var rows [][]int32 // the tokens that each row sees
 	var slots []int
 	for _, r := range c.Runs {
+		if slot := f.slots[r.Slot]; slot != nil {
+			if r.Kept > len(slot.table) || !slices.Equal(r.Pages[:r.Kept], slot.table[:r.Kept]) {
+				f.t.Errorf("%+v does not keep the pages %v", r, slot.table)
+			}
+			slot.table = slices.Clone(r.Pages)
+		}
 		var seen []int32
 		for position := range r.Position + len(r.Tokens) {
 			cell := &f.page(r.Pages[position/backend.PageSize])[position%backend.PageSize]
 			if position >= r.Position {
 				if *cell = r.Tokens[position-r.Position]; *cell == backend.LastPick {
-					*cell = f.picked[[2]int{r.Slot, position}]
+					*cell = f.slots[r.Slot].history[position]
 				}
 			}
 			if seen = append(seen, *cell); position >= r.Position {
@@ -280,11 +295,15 @@ func (f *fake) compute(c *backend.Cycle) {
 	}
 	for _, pick := range c.Picks {
 		seen := rows[pick.Row]
-		r := backend.Result{Token: pick.Target, Rank: 1, Top: make([]backend.Candidate, pick.Top)}
+		r := backend.Result{Token: pick.Target, Rank: 1, Top: toyTop(seen, pick.Top)}
 		switch pick.Want {
 		case backend.WantSample:
-			r.Token = toySample(seen, f.seeds[slots[pick.Row]])
-			f.picked[[2]int{slots[pick.Row], len(seen)}] = r.Token
+			slot := f.slots[slots[pick.Row]]
+			if !slices.Equal(slot.history, seen) {
+				f.t.Errorf("the slot's history is %v, and its pages hold %v", slot.history, seen)
+			}
+			r.Token = toySample(seen, len(seen)-slot.prompt, slot.seed)
+			slot.history = append(slot.history, r.Token)
 		case backend.WantHidden:
 			r.Hidden = toyHidden(seen)
 		}

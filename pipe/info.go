@@ -43,7 +43,7 @@ type Stage struct {
 // Stats is a snapshot of a pipe's load, and its totals since it was opened.
 type Stats struct {
 	Running     int // sequences that hold KV pages
-	Waiting     int // jobs that have not started
+	Waiting     int // jobs with a sequence that waits to start, or to resume
 	PagesUsed   int // KV pages that running sequences hold
 	PagesCached int // further pages that keep a prefix until their room is needed
 

@@ -4,22 +4,26 @@
 // It does continuous batching: one goroutine owns the device, and forms a new
 // batch, a cycle, from all running sequences at every step. Decode rows go first,
 // and long prompts are cut into chunks beside them (chunked prefill). Keys and
-// values live in a paged KV cache with prefix caching. Several cycles are kept in
-// flight, and each result is left in its job's [Stream], so a slow reader delays
-// nobody.
+// values live in a paged KV cache with prefix caching, whose pages are taken on
+// demand. Jobs share the device by weighted fair queueing, with pre-emption. Several
+// cycles are kept in flight, and each result is left in its job's [Stream], so a slow
+// reader delays only its own job.
 //
 // To read the scheduler, follow a job through these files:
 //
-//	task.go              Run checks the job and copies it
-//	scheduler_admit.go   it queues, first come first served, for a slot and KV pages
-//	scheduler.go         the main loop plans, submits and retires cycles
-//	scheduler_batch.go   its rows are planned into a cycle
-//	scheduler_retire.go  the cycle's results go to its stream
-//	stream.go            the caller reads them
+//	task.go               Run checks the job and copies it
+//	scheduler_queue.go    it waits its turn
+//	scheduler_admit.go    its sequences get slots and KV pages
+//	scheduler.go          the main loop plans, submits and retires cycles
+//	scheduler_preempt.go  a sequence grows, or gives way to another
+//	scheduler_prefix.go   it skips what another has computed
+//	scheduler_batch.go    its rows are planned into a cycle
+//	scheduler_retire.go   the cycle's results go to its stream
+//	stream.go             the caller reads them
 package pipe
 
 import (
-	"container/list"
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -35,47 +39,56 @@ import (
 
 // A Pipe runs jobs on a model. Its methods are safe for concurrent use.
 type Pipe struct {
-	info   Info
-	config Config
-	limits backend.Limits
+	info       Info
+	config     Config
+	limits     backend.Limits
+	mostUnread int // mostUnreadBytes, but in tests
 
 	// Only the scheduler's goroutine uses these.
 	device   backend.Backend
 	batches  []*batch // submitted and not yet retired, oldest first
 	spare    []*batch // for reuse
 	lastPick []int32  // the tokens of a run whose input was sampled on the device, and is not known here yet
+	traffic  traffic
 
-	wake     chan struct{} // tells an idle scheduler that there may be work
-	arrivals atomic.Int64  // jobs accepted so far
-	done     chan struct{} // closed when the device has been freed
-	closeErr error         // from freeing it; set before done is closed
+	wake         chan struct{} // tells an idle scheduler that there may be work
+	arrivals     atomic.Int64  // jobs accepted so far
+	slotlessRows atomic.Int64  // of the prompts of running sequences that have no slot; changed under mu
+	done         chan struct{} // closed when the device has been freed
+	closeErr     error         // from freeing it; set before done is closed
 
 	// mu guards the rest, and every task and sequence. It is never held while
 	// the device is called, so Run, Stats and cancellation never wait for it.
-	mu        sync.Mutex
-	queue     list.List   // of *task: those with a sequence yet to start, oldest first
-	waiting   int         // tasks that have not started
-	limited   int         // those of them that MaxWaiting counts
-	running   []*sequence // those that hold a slot, oldest first
-	freeSlots []int       // a stack
-	kvPool    *kv.Pool
-	fences    []*fence
-	recorders []*recorder.Recorder // of the running profiles
-	totals    Stats
-	err       error // why no job is accepted
+	mu    sync.Mutex
+	tasks map[*task]struct{} // those that have not ended
+	clock float64            // virtual time, in rows; see scheduler_queue.go
+	// The tasks that could start a sequence: those that sample, and the others.
+	forSlots, forRows queue
+	waiting           int         // tasks with a sequence that waits for room
+	limited           int         // those of them that MaxWaiting counts
+	running           []*sequence // those that hold pages, by prefillDeadline
+	freeSlots         []int       // a stack
+	crowdedOut        bool        // the last cycle's decode rows left no room for a prompt
+	kvPool            *kv.Pool
+	fences            []*fence
+	recorders         []*recorder.Recorder // of the running profiles
+	totals            Stats
+	err               error // why no job is accepted
 }
 
 // start takes over a device and runs the scheduler. config has been checked.
 func start(device backend.Backend, info Info, config Config) *Pipe {
 	p := &Pipe{
-		info:     info,
-		config:   config,
-		limits:   device.Info().Limits,
-		device:   device,
-		lastPick: []int32{backend.LastPick},
-		wake:     make(chan struct{}, 1),
-		done:     make(chan struct{}),
-		kvPool:   kv.New(info.Pages, cachedPages(info, config)),
+		info:       info,
+		config:     config,
+		limits:     device.Info().Limits,
+		mostUnread: mostUnreadBytes,
+		device:     device,
+		lastPick:   []int32{backend.LastPick},
+		wake:       make(chan struct{}, 1),
+		done:       make(chan struct{}),
+		tasks:      make(map[*task]struct{}),
+		kvPool:     kv.New(info.Pages, cachedPages(info, config)),
 	}
 	for slot := info.MaxRunning - 1; slot >= 0; slot-- {
 		p.freeSlots = append(p.freeSlots, slot)
@@ -84,8 +97,8 @@ func start(device backend.Backend, info Info, config Config) *Pipe {
 	return p
 }
 
-// Run checks a job and queues it, without waiting. Jobs start in the order
-// of their calls. The job is copied. Ending ctx cancels it.
+// Run checks a job and queues it, without waiting. Jobs of one size start in
+// the order of their calls, and smaller ones sooner. The job is copied. Ending ctx cancels it.
 //
 // Every refusal comes from here: [ErrInvalid], [ErrTooLong] and [ErrBusy].
 func (p *Pipe) Run(ctx context.Context, job Job) (*Stream, error) {
@@ -93,23 +106,25 @@ func (p *Pipe) Run(ctx context.Context, job Job) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := ctx.Err(); err != nil {
-		return nil, err
+	t.stream = Stream{pipe: p, task: t, ctx: ctx, ready: make(chan struct{}, 1)}
+	unwatch := func() bool { return false }
+	if ctx.Done() != nil {
+		// This takes the context's lock, so it comes before Pipe.mu.
+		unwatch = context.AfterFunc(ctx, func() { p.cancel(t, ctx.Err()) })
 	}
-	t.stream = &Stream{pipe: p, task: t, ctx: ctx, ready: make(chan struct{}, 1)}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.err != nil {
-		return nil, p.err
+	t.unwatch = unwatch
+	if err = cmp.Or(ctx.Err(), p.err); err == nil {
+		err = p.enqueue(t)
 	}
-	if err := p.enqueue(t); err != nil {
+	if err != nil {
+		t.ended = true
+		unwatch()
 		return nil, err
 	}
-	if !t.ended {
-		t.unwatch = context.AfterFunc(ctx, func() { p.cancel(t, ctx.Err()) })
-	}
-	return t.stream, nil
+	return &t.stream, nil
 }
 
 // Info describes the model and where it runs.
@@ -166,11 +181,8 @@ func (p *Pipe) deviceLost(err error) {
 // scheduler to leave.
 func (p *Pipe) shutDown(err error) {
 	p.err = err
-	for p.queue.Len() > 0 {
-		p.end(p.queue.Front().Value.(*task), err)
-	}
-	for _, s := range p.running {
-		p.end(s.task, err)
+	for t := range p.tasks {
+		p.end(t, err)
 	}
 	p.reclaim()
 	p.wakeScheduler()

@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -19,8 +20,10 @@ import (
 var trafficSeeds = flag.Int("traffic-seeds", 400, "how many random scenarios TestRandomTraffic plays")
 
 // TestRandomTraffic plays random arrivals, cancellations, stops, readers that
-// walk away and device failures against tight limits. synctest fails a scenario
-// in which a job starves, as a deadlock, and one that leaves a goroutine behind.
+// walk away and device failures against tight limits: in half of the scenarios, KV
+// pages for one and a half sequences. In some, short calls keep coming until all
+// others have ended, so those must not starve. synctest fails a scenario that
+// deadlocks, and one that leaves a goroutine behind.
 func TestRandomTraffic(t *testing.T) {
 	var seen outcomes
 	for seed := range *trafficSeeds {
@@ -30,7 +33,7 @@ func TestRandomTraffic(t *testing.T) {
 		}
 	}
 	t.Logf("outcomes: %v", seen.counts)
-	for _, outcome := range []any{io.EOF, context.Canceled, ErrClosed, ErrDeviceLost, ErrBusy, ErrNotFinite, "reuse"} {
+	for _, outcome := range []any{io.EOF, context.Canceled, ErrClosed, ErrDeviceLost, ErrBusy, ErrNotFinite, "reuse", "pre-emption"} {
 		if seen.counts[outcome] == 0 {
 			t.Errorf("no scenario met %v", outcome)
 		}
@@ -55,6 +58,9 @@ func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 	contextSize := 20 + r.IntN(60)
 	limits := backend.Limits{Slots: 1 + r.IntN(6), Chunk: 1 + r.IntN(20), Depth: 1 + r.IntN(8), MicroBatches: max(1, r.IntN(6)-1)}
 	limits.Pages = backend.PagesFor(contextSize) + 1 + r.IntN(3)*r.IntN(12)
+	if r.IntN(2) == 0 {
+		limits.Pages = backend.PagesFor(contextSize) * 3 / 2
+	}
 	limits.Rows = limits.Slots + r.IntN(50)
 	limits.Picks = max(2, limits.Rows+r.IntN(3))
 	limits.TopEntries = toyVocab + r.IntN(100)
@@ -66,6 +72,14 @@ func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 	p := device.start(Config{
 		QueueDepth: r.IntN(5), FlushEvery: r.IntN(4), MaxWaiting: r.IntN(2) * r.IntN(8), NoPrefixReuse: r.IntN(8) == 0,
 	})
+
+	if r.IntN(2) == 0 {
+		p.mostUnread = r.IntN(1000)
+	}
+	stopFlood := func() {}
+	if r.IntN(4) == 0 {
+		stopFlood = flood(t, p, 1+r.IntN(2*limits.Slots))
+	}
 
 	var wg sync.WaitGroup
 	closing := r.IntN(6) == 0
@@ -87,13 +101,50 @@ func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 		p.Close()
 	}
 	wg.Wait()
-	time.Sleep(time.Hour) // jobs that nobody reads run out
+	stopFlood()
+	time.Sleep(time.Hour) // the cycles in flight retire
+	if p.Stats().Preemptions > 0 {
+		seen.add("pre-emption")
+	}
 	if p.Stats().ReusedTokens > 0 {
 		seen.add("reuse")
 	}
 	checkIdle(t, p)
 	if err := p.Close(); err != nil || device.closes != 1 {
 		t.Errorf("Close: %v, and the device was closed %d times", err, device.closes)
+	}
+}
+
+// flood keeps so many callers making short calls, until it is stopped. That must
+// happen within a generous number of cycles.
+func flood(t *testing.T, p *Pipe, callers int) (stop func()) {
+	const mostCycles = 20_000
+	var wg sync.WaitGroup
+	var stopped atomic.Bool
+	for i := range callers {
+		job := generation(100+i, 2, 2)
+		if job.Continues = true; i%2 == 1 {
+			job.Samples, job.ScoreFrom = 0, 1
+		}
+		wg.Go(func() {
+			for !stopped.Load() {
+				s, err := p.Run(context.Background(), job)
+				if err != nil {
+					return // the pipe is closed or lost
+				}
+				if out, err := drain(s); err == nil && !reflect.DeepEqual(out, oracle(job, p.info.Model.Context)) {
+					t.Errorf("a short call gave %+v", out)
+				}
+				if stats := p.Stats(); stats.Cycles > mostCycles {
+					t.Errorf("some call starves: %+v", stats)
+					return
+				}
+			}
+		})
+	}
+	return func() {
+		stopped.Store(true)
+		wg.Wait()
 	}
 }
 
@@ -104,8 +155,9 @@ func checkIdle(t *testing.T, p *Pipe) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(slices.Compact(slices.Sorted(slices.Values(p.freeSlots)))) != p.info.MaxRunning || p.queue.Len() != 0 || p.limited != 0 {
-		t.Errorf("left behind: free slots %v, %d queued, %d counted", p.freeSlots, p.queue.Len(), p.limited)
+	queued := len(p.tasks) + len(p.forSlots) + len(p.forRows)
+	if len(slices.Compact(slices.Sorted(slices.Values(p.freeSlots)))) != p.info.MaxRunning || queued != 0 || p.limited != 0 || p.slotlessRows.Load() != 0 {
+		t.Errorf("left behind: free slots %v, %d queued, %d counted", p.freeSlots, queued, p.limited)
 	}
 }
 
@@ -126,7 +178,7 @@ const (
 	cancelContext = iota
 	closeStream
 	stopOne
-	neverRead
+	readLate
 	actions = 9 // the rest just read
 )
 
@@ -156,8 +208,8 @@ func (c caller) call(t *testing.T, p *Pipe) error {
 	if err != nil {
 		return c.allowed(t, err, p.config.MaxWaiting > 0 && !c.job.Continues)
 	}
-	if c.action == neverRead {
-		time.Sleep(time.Minute)
+	if c.action == readLate {
+		time.Sleep(200 * cycleLength)
 	}
 	time.AfterFunc(c.delay, func() {
 		switch c.action {

@@ -8,9 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
-	"time"
 )
 
 // schedule is the goroutine that owns the device.
@@ -45,8 +43,7 @@ func (p *Pipe) loop() error {
 		case fenced:
 			err = p.runFences()
 		default:
-			<-p.wake
-			p.linger()
+			p.idle()
 		}
 		if err != nil {
 			return err
@@ -58,6 +55,10 @@ func (p *Pipe) loop() error {
 func (p *Pipe) poll() (next *batch, fenced, closed bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	select {
+	case <-p.wake: // whatever it announced is seen now
+	default:
+	}
 	fenced, closed = len(p.fences) > 0, p.err != nil
 	if !fenced && !closed && len(p.batches) < p.info.QueueDepth {
 		next = p.plan()
@@ -71,12 +72,17 @@ func (p *Pipe) submit(b *batch) error {
 	if err := p.device.Submit(&b.cycle); err != nil {
 		return err
 	}
-	if every := int64(cmp.Or(p.config.FlushEvery, p.limits.FlushEvery)); every > 0 && b.Number%every == 0 {
+	// The device must not wait for a large cycle while the next is gathered and planned.
+	large := b.PromptRows > p.limits.Chunk && len(p.batches) < p.info.QueueDepth
+	if every := int64(cmp.Or(p.config.FlushEvery, p.limits.FlushEvery)); large || every > 0 && b.Number%every == 0 {
 		if err := p.device.Flush(); err != nil {
 			return err
 		}
 	}
 	b.stamp(&b.Submitted)
+	if large && p.arrivals.Load() > b.arrivals {
+		p.linger(lingerLimit)
+	}
 	return nil
 }
 
@@ -96,29 +102,6 @@ func (p *Pipe) retireOldest() error {
 	b.reset()
 	p.spare = append(p.spare, b)
 	return nil
-}
-
-// Calls that are made together reach an idle scheduler some microseconds apart.
-// It lingers while they keep coming, so that they share their first cycle.
-const (
-	lingerGap    = 25 * time.Microsecond  // it stops when none has come for so long
-	lingerLimit  = 500 * time.Microsecond // or after so long in all
-	lingerYields = 1000                   // or after so many turns, where the clock is coarse
-)
-
-func (p *Pipe) linger() {
-	began, seen := time.Now(), p.arrivals.Load()
-	var lastArrival time.Duration
-	for range lingerYields {
-		runtime.Gosched() // a timer would take far longer than the gap
-		now := time.Since(began)
-		if arrivals := p.arrivals.Load(); arrivals != seen {
-			seen, lastArrival = arrivals, now
-		}
-		if now-lastArrival > lingerGap || now > lingerLimit {
-			return
-		}
-	}
 }
 
 // A fence is work that needs the device to itself, with no cycle in flight.

@@ -1,132 +1,142 @@
 package pipe
 
-// This file is admission. It gives slots and KV pages to tasks, first come first
-// served, and takes them back. A sequence reserves all its pages when it starts, so
-// none is ever pre-empted. Callers hold Pipe.mu, except where a function takes it.
+// This file is admission. It gives slots and KV pages to the sequences of the tasks
+// whose turn it is, and takes them back. Callers hold Pipe.mu, except where a
+// function takes it.
 
 import (
-	"fmt"
 	"io"
 	"slices"
+	"sort"
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/kv"
 )
 
-// enqueue queues a task, and starts it at once if there is room. So only a task
-// that really has to wait can be refused.
-func (p *Pipe) enqueue(t *task) error {
-	t.id, t.queuedAt = p.arrivals.Add(1), time.Now()
-	if t.rows == 0 {
-		p.end(t, io.EOF)
-		return nil
-	}
-	t.queued = p.queue.PushBack(t)
-	p.countWaiting(t, +1)
-	if p.queue.Len() == 1 {
-		p.admit()
-	}
-	if limit := p.config.MaxWaiting; limit > 0 && p.limited > limit {
-		p.dequeue(t)
-		return fmt.Errorf("%w: the line of waiting calls is at its limit of %d; try again later", ErrBusy, limit)
-	}
-	return nil
-}
-
-func (p *Pipe) countWaiting(t *task, change int) {
-	p.waiting += change
-	if !t.Continues {
-		p.limited += change
-	}
-}
-
-func (p *Pipe) dequeue(t *task) {
-	p.queue.Remove(t.queued)
-	t.queued = nil
-	if t.started == 0 {
-		p.countWaiting(t, -1)
-	}
-}
-
-// admit starts sequences from the front of the queue until one does not fit.
-// Nothing overtakes that one, so a large job cannot starve.
+// admit starts sequences until there is no room. Nothing overtakes a task that
+// lacks only pages, so a large one cannot starve.
 func (p *Pipe) admit() {
-	for p.queue.Len() > 0 {
-		t := p.queue.Front().Value.(*task)
-		if skipped := t.started > 0 && t.skip[t.started]; !skipped && !p.startSequence(t) {
+	for {
+		heads := p.heads()
+		i := slices.IndexFunc(heads[:], func(t *task) bool { return t != nil && p.mayRun(t) })
+		if i < 0 || !p.startSequence(heads[i]) {
 			return
 		}
-		t.started++
-		if t.started == t.sequences() {
-			p.dequeue(t)
-			p.endIfComplete(t)
-		}
 	}
 }
 
-// startSequence gives a task's next sequence a slot and every page that it can
-// come to need, so that a running sequence never waits for memory.
-func (p *Pipe) startSequence(t *task) bool {
-	if t.Samples > 0 && len(p.freeSlots) == 0 {
-		return false
+// mayRun reports whether a task could start a sequence, given the pages. One that
+// samples needs a slot. Of the others MaxRunning may run, or more if it takes more to
+// fill the cycles in flight and the next.
+func (p *Pipe) mayRun(t *task) bool {
+	if t.Samples > 0 {
+		return len(p.freeSlots) > 0
 	}
-	parent := t.started == 0
-	table, ok := p.reserve(t, parent)
+	slotless := len(p.running) - (p.limits.Slots - len(p.freeSlots))
+	return slotless < p.limits.Slots || p.slotlessRows.Load() < int64((p.info.QueueDepth+1)*p.limits.Rows)
+}
+
+// startSequence starts or resumes a task's next sequence, if there are pages for
+// the tokens that it has so far.
+func (p *Pipe) startSequence(t *task) bool {
+	s := t.nextSequence()
+	table, ok := p.reserve(s)
 	if !ok {
 		return false
 	}
-	s := &sequence{
-		task: t, sample: t.started, slot: backend.NoSlot, table: table, sampler: t.sampler,
-		tokens:  append(make([]int32, 0, t.positions+1), t.Prompt...),
-		planned: len(t.Prompt) - 1, end: t.positions,
+	s.residency = residency{slot: backend.NoSlot, table: table, deadline: t.deadline, prefillEnd: len(s.known()), planned: table.Indexed()}
+	switch length := len(t.Prompt); {
+	case t.shared.Pages == nil:
+	case len(s.tokens) == length: // a fork
+		s.planned, s.prefillEnd = length-1, length-1
+	default:
+		s.planned = (length - 1) / backend.PageSize * backend.PageSize
+		p.publish(s, s.planned) // so that it finds its own pages, where they are still cached
 	}
-	s.sampler.Seed += uint64(s.sample)
-	if parent {
-		s.planned = table.Indexed()
-		if t.Samples == 0 || t.skip[0] {
-			s.promptOnly, s.end = true, t.rows
-		}
-		t.startedAt = time.Now()
-		p.countWaiting(t, -1)
-		p.totals.PromptTokens += int64(len(t.Prompt))
-	}
+	s.prefillDeadline = p.clock + float64(s.prefillEnd-s.planned)
 	if t.Samples > 0 {
 		s.slot, p.freeSlots = p.freeSlots[len(p.freeSlots)-1], p.freeSlots[:len(p.freeSlots)-1]
+		s.makeRoomToGrow()
+	} else {
+		p.slotlessRows.Add(int64(t.rows))
 	}
-	p.running = append(p.running, s)
-	t.live++
-	t.holders++
+
+	if t.started == 0 {
+		t.startedAt = time.Now()
+		p.totals.PromptTokens += int64(len(t.Prompt))
+	}
+	if len(t.preempted) > 0 {
+		t.preempted = slices.Delete(t.preempted, 0, 1)
+	} else {
+		t.started++
+		t.skipStopped()
+	}
+	t.running, t.deadline = append(t.running, s), p.clock+float64(t.positions)
+	at := sort.Search(len(p.running), func(i int) bool { return p.running[i].prefillDeadline > s.prefillDeadline })
+	p.running = slices.Insert(p.running, at, s)
+	p.requeue(t)
 	p.wakeScheduler()
 	return true
 }
 
-// reserve returns the page table of a task's parent, which may start with a cached
-// prefix, or of a fork, which shares the parent's full prompt pages.
-func (p *Pipe) reserve(t *task, parent bool) (kv.Table, bool) {
-	length := len(t.Prompt)
-	if !parent {
-		return p.kvPool.Fork(&t.shared, (length-1)/backend.PageSize, t.positions)
+func (t *task) nextSequence() *sequence {
+	if len(t.preempted) > 0 {
+		return t.preempted[0]
 	}
-	table, ok := p.kvPool.Reserve(t.Prompt[:t.reusable], t.positions)
-	if ok && t.Samples > 1 {
-		t.shared, _ = p.kvPool.Fork(&table, backend.PagesFor(length), length) // takes no new page
+	s := &sequence{task: t, sample: t.started, sampler: t.sampler, tokens: slices.Clip(t.Prompt), end: t.positions}
+	s.sampler.Seed += uint64(s.sample)
+	if t.Samples == 0 || t.skip[s.sample] {
+		s.promptOnly, s.end = true, t.rows
 	}
-	return table, ok
+	return s
+}
+
+// skipStopped passes over the samples that were stopped before they started.
+// Sample 0 still computes the prompt.
+func (t *task) skipStopped() {
+	for t.started > 0 && t.skip[t.started] {
+		t.started++
+	}
+}
+
+// makeRoomToGrow allocates for a sequence's next tokens, so that cycles seldom have to.
+func (s *sequence) makeRoomToGrow() {
+	const most = 1024 // a long context's worth would mostly go unused
+	tokens := min(s.end+1-len(s.tokens), most)
+	s.tokens, s.table.Pages = slices.Grow(s.tokens, tokens), slices.Grow(s.table.Pages, backend.PagesFor(tokens))
+}
+
+// reserve returns a page table that starts with the prompt's full pages where the
+// task holds them, and otherwise with a cached prefix.
+func (p *Pipe) reserve(s *sequence) (kv.Table, bool) {
+	t, positions := s.task, len(s.known())
+	// A page is left for each sequence that will grow, or the newcomer would soon be pre-empted.
+	spare := 0
+	if p.kvPool.Room() < backend.PagesFor(positions)+len(p.running) {
+		for _, other := range p.running {
+			if !other.leaving() && other.table.Positions() < other.end {
+				spare++
+			}
+		}
+	}
+	if t.shared.Pages != nil {
+		return p.kvPool.Fork(&t.shared, (len(t.Prompt)-1)/backend.PageSize, positions, spare)
+	}
+	return p.kvPool.Reserve(s.reusable(), positions, spare)
 }
 
 // finish ends a sequence. Its slot and pages are held until reclaim finds that
 // no cycle in flight uses them.
 func (p *Pipe) finish(s *sequence) {
 	s.finished = true
-	s.task.live--
 	// Positions computed past the end follow a token that was never accepted.
-	p.kvPool.Publish(&s.table, s.tokens[:min(s.computed, s.task.cacheable)])
+	p.publish(s, min(s.computed, s.task.cacheable))
 	p.endIfComplete(s.task)
 }
 
 func (p *Pipe) endIfComplete(t *task) {
-	if t.live == 0 && t.started == t.sequences() {
+	if t.pending() == 0 && !slices.ContainsFunc(t.running, func(s *sequence) bool { return !s.finished }) {
 		p.end(t, io.EOF)
 	}
 }
@@ -136,53 +146,70 @@ func (p *Pipe) end(t *task, reason error) {
 	if t.ended {
 		return
 	}
-	t.ended = true
-	if t.queued != nil {
-		p.dequeue(t)
-	}
-	for i := 0; t.live > 0; i++ {
-		if s := p.running[i]; s.task == t && !s.finished {
+	t.ended, t.preempted = true, nil
+	delete(p.tasks, t)
+	p.requeue(t)
+	for _, s := range t.running {
+		if !s.finished {
 			p.finish(s)
 		}
 	}
-	p.releaseShared(t)
-	if t.unwatch != nil {
-		t.unwatch()
-	}
+	t.unwatch()
 	t.stream.end(reason)
 	p.recordJob(t, reason)
 }
 
-func (p *Pipe) releaseShared(t *task) {
-	if t.ended && t.holders == 0 {
-		p.kvPool.Release(&t.shared)
-	}
-}
-
-// reclaim frees what finished sequences hold, and admits tasks that now fit.
+// reclaim frees what finished and pre-empted sequences hold, and admits others.
 func (p *Pipe) reclaim() {
+	var forking []*task
 	p.running = slices.DeleteFunc(p.running, func(s *sequence) bool {
-		if !s.finished || s.inFlight > 0 {
+		if !s.finished && !s.preempted || s.inFlight > 0 {
 			return false
 		}
-		p.kvPool.Release(&s.table)
-		if s.slot != backend.NoSlot {
-			p.freeSlots = append(p.freeSlots, s.slot)
+		if p.release(s); len(s.task.running) == 0 && s.task.shared.Pages != nil {
+			forking = append(forking, s.task)
 		}
-		s.task.holders--
-		p.releaseShared(s.task)
 		return true
 	})
 	p.admit()
+	// A task keeps its prompt's pages only if a fork has just started from them.
+	// Tasks that held pages while they waited for more could deadlock.
+	for _, t := range forking {
+		if len(t.running) == 0 {
+			p.kvPool.Release(&t.shared, t.cacheable)
+			p.admit()
+		}
+	}
+}
+
+// release takes a sequence's slot and pages. If it is to be resumed, all that it has
+// computed goes to the prefix cache.
+func (p *Pipe) release(s *sequence) {
+	t, keep := s.task, s.task.cacheable
+	if !s.finished {
+		p.publish(s, s.computed)
+		t.preempted, t.deadline, keep = append(t.preempted, s), min(t.deadline, s.deadline), s.end
+		p.totals.Preemptions++
+	}
+	p.kvPool.Release(&s.table, keep)
+	if s.slot != backend.NoSlot {
+		p.freeSlots = append(p.freeSlots, s.slot)
+	} else {
+		p.slotlessRows.Add(-int64(t.rows))
+	}
+	i := slices.Index(t.running, s)
+	t.running = slices.Delete(t.running, i, i+1)
+	p.requeue(t)
 }
 
 // cancel ends a task from outside the scheduler. It takes Pipe.mu.
 func (p *Pipe) cancel(t *task, reason error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !t.ended {
+	if t.id != 0 && !t.ended {
 		p.end(t, reason)
 		p.reclaim()
+		p.wakeScheduler()
 	}
 }
 
@@ -198,15 +225,21 @@ func (p *Pipe) stop(t *task, sample int) {
 			t.skip = make(map[int]bool)
 		}
 		t.skip[sample] = true
+		t.skipStopped()
 	}
-	for _, s := range p.running {
-		switch {
-		case s.task != t || s.sample != sample || s.finished:
-		case sample == 0 && s.computed < t.rows:
+	stops := func(s *sequence) bool {
+		if s.sample == 0 && sample == 0 && len(s.tokens) == len(t.Prompt) {
 			s.promptOnly, s.end = true, t.rows // scores and forks still need the prompt
-		default:
-			p.finish(s)
+			return false
 		}
+		return s.sample == sample && !s.finished
 	}
+	t.preempted = slices.DeleteFunc(t.preempted, stops)
+	if i := slices.IndexFunc(t.running, stops); i >= 0 {
+		p.finish(t.running[i])
+	}
+	p.requeue(t)
+	p.endIfComplete(t)
 	p.reclaim()
+	p.wakeScheduler()
 }

@@ -1,8 +1,8 @@
 package pipe
 
 // This file is continuous batching with chunked prefill. Each cycle takes one row
-// of every decoding sequence first, and then a chunk of the oldest prompts. Callers
-// hold Pipe.mu.
+// of every decoding sequence first, and then chunks of prompts, the earliest deadline
+// first. Callers hold Pipe.mu.
 
 import (
 	"time"
@@ -17,6 +17,7 @@ type batch struct {
 	parts        []part // one for each run
 	topEntries   int    // sum of the picks' Top
 	tableEntries int    // sum of the runs' pages
+	arrivals     int64  // Pipe.arrivals when it was planned
 	cycleRecord
 }
 
@@ -56,27 +57,29 @@ func (p *Pipe) plan() *batch {
 	b := p.spare[len(p.spare)-1]
 	b.cycle.Profile = len(p.recorders) > 0
 	b.stamp(&b.Planned)
+	p.makeRoom()
+	p.kvPool.NextCycle()
 
 	decoding, promptRows := 0, 0
 	for _, s := range p.running {
 		if s.prefilling() {
-			promptRows += s.task.rows - s.planned
+			promptRows += s.prefillEnd - s.planned
 		} else if s.decoding() {
 			decoding++
 		}
 	}
-	if decoding > 0 {
+	if decoding > 0 && (!p.crowdedOut || promptRows == 0) {
 		p.planDecode(b, p.microBatchSize(decoding))
 	}
-	if promptRows > 0 {
-		p.planPrefill(b, p.chunkSize(b, decoding, promptRows))
-	}
+	p.crowdedOut = promptRows > 0 && !p.planPrefill(b, p.chunkSize(b, decoding, promptRows))
+	p.admit() // forks may start now, and tasks that share the planned pages may fit
 	if len(b.parts) == 0 {
 		return nil
 	}
 	p.spare = p.spare[:len(p.spare)-1]
+	p.clock += float64(b.rows()) / float64(len(p.tasks))
 	p.totals.Cycles++
-	b.Number = p.totals.Cycles
+	b.Number, b.arrivals = p.totals.Cycles, p.arrivals.Load()
 	return b
 }
 
@@ -126,7 +129,7 @@ func (p *Pipe) planDecode(b *batch, most int) {
 			return
 		}
 		t := s.task
-		if !s.decoding() || b.topEntries+t.Top > p.limits.TopEntries {
+		if !s.decoding() || s.planned == s.table.Positions() || b.topEntries+t.Top > p.limits.TopEntries {
 			continue
 		}
 		tokens := p.lastPick
@@ -135,107 +138,111 @@ func (p *Pipe) planDecode(b *batch, most int) {
 		} else if p.limits.MicroBatches > 1 {
 			continue // the token comes back through the host
 		}
-		if !s.begun && s.planned%backend.PageSize != 0 {
+		kept := 0
+		if s.sampling {
+			kept = backend.PagesFor(s.planned)
+		} else if page := s.planned / backend.PageSize; s.planned%backend.PageSize != 0 {
 			// A fork copies the prompt's last, partial page before it writes there.
-			page := s.planned / backend.PageSize
 			b.cycle.Copies = append(b.cycle.Copies, backend.Copy{From: t.shared.Pages[page], To: s.table.Pages[page]})
 		}
-		b.addSample(s, s.planned, b.rows())
-		b.addRun(s, tokens)
+		b.addSample(s, b.rows())
+		b.addRun(s, tokens, kept)
 		b.DecodeRows++
 	}
 }
 
-// planPrefill adds up to most rows of prompts, strictly oldest first.
-func (p *Pipe) planPrefill(b *batch, most int) {
-	first := len(b.parts)
-	most = min(most, p.limits.Rows-b.rows())
+// planPrefill adds up to most rows of prompts, strictly by their deadlines. It
+// reports false if the decode rows left no room for any.
+func (p *Pipe) planPrefill(b *batch, most int) (hadRoom bool) {
+	full := most == 0
+	hadRoom, most = true, min(most, p.limits.Rows-b.rows())
 	for _, s := range p.running {
-		if !s.prefilling() {
+		// Those that get no rows also take the pages that they can reuse, before the
+		// sequence that computed them ends.
+		if !s.prefilling() || !p.reusePrefix(s) || full {
 			continue
 		}
-		t := s.task
-		if !s.begun {
-			// The prompts ahead of it may have computed its prefix by now.
-			p.kvPool.Reuse(&s.table, t.Prompt[:t.reusable])
-			s.planned = s.table.Indexed()
-			p.totals.ReusedTokens += int64(s.planned - t.reused)
-			t.reused = s.planned
+		if rows := p.addPromptPicks(b, s, most-b.PromptRows); rows > 0 {
+			p.addChunk(b, s, rows)
 		}
-		if b.tableEntries+backend.PagesFor(t.rows) > p.limits.TableEntries {
-			break
-		}
-		rows := 0
-		for s.planned+rows < t.rows && b.PromptRows+rows < most && p.addPromptPicks(b, s, s.planned+rows, b.rows()+rows) {
-			rows++
-		}
-		if rows > 0 {
-			b.addRun(s, s.tokens[s.planned:s.planned+rows])
-			b.PromptRows += rows
-		}
-		if s.prefilling() {
-			break
-		}
-		t.prefilled = true
+		full, hadRoom = s.planned < s.prefillEnd, b.PromptRows > 0
 	}
-	// Pages enter the prefix cache only now, because a run may not read what another
-	// run of the same cycle writes.
-	for _, part := range b.parts[first:] {
-		s := part.sequence
-		p.kvPool.Publish(&s.table, s.tokens[:min(s.planned, s.task.cacheable)])
-	}
-	p.admit() // a waiting task that shares those pages may fit now
+	return hadRoom
 }
 
-// addPromptPicks adds the picks of one position of a prompt, or reports that
-// the cycle has no room for them.
-func (p *Pipe) addPromptPicks(b *batch, s *sequence, position, row int) bool {
-	t, c := s.task, &b.cycle
-	last := position == len(t.Prompt)-1
-	score := !last && t.ScoreFrom > 0 && position >= t.ScoreFrom-1
-	sample := last && !s.promptOnly
-	hidden := t.Pooling == PoolMean || t.Pooling == PoolLast && last
+// addPromptPicks adds the picks of up to most of a prompt's next rows, and returns
+// the number of rows that the cycle has room for.
+func (p *Pipe) addPromptPicks(b *batch, s *sequence, most int) (rows int) {
+	t, c, limits := s.task, &b.cycle, &p.limits
+	end := min(s.prefillEnd, s.planned+most, (limits.TableEntries-b.tableEntries)*backend.PageSize)
+	lastOfPrompt, row := len(t.Prompt)-1, b.rows()
+	for position := s.planned; position < end; position++ {
+		// A sequence that was pre-empted computes rows again, but not their picks.
+		fresh := position >= t.asked && position <= lastOfPrompt
+		score := fresh && t.ScoreFrom > 0 && position >= t.ScoreFrom-1 && position < lastOfPrompt
+		hidden := fresh && (t.Pooling == PoolMean || t.Pooling == PoolLast && position == lastOfPrompt)
+		sample := position == len(s.tokens)-1 && !s.promptOnly
 
-	picks, topEntries := len(c.Picks), b.topEntries
-	if hidden {
-		picks++
+		picks, topEntries := len(c.Picks), b.topEntries
+		if hidden {
+			picks++
+		}
+		if score || sample {
+			picks, topEntries = picks+1, topEntries+t.Top
+		}
+		if picks > limits.Picks || topEntries > limits.TopEntries {
+			break
+		}
+		if hidden {
+			c.Picks = append(c.Picks, backend.Pick{Want: backend.WantHidden, Row: row + rows})
+		}
+		if score {
+			c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row + rows, Target: t.Prompt[position+1], Top: t.Top})
+			b.topEntries = topEntries
+		}
+		if sample {
+			b.addSample(s, row+rows)
+		}
+		rows++
 	}
-	if score || sample {
-		picks, topEntries = picks+1, topEntries+t.Top
-	}
-	if picks > p.limits.Picks || topEntries > p.limits.TopEntries {
-		return false
-	}
-	if hidden {
-		c.Picks = append(c.Picks, backend.Pick{Want: backend.WantHidden, Row: row})
-	}
-	if score {
-		c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row, Target: t.Prompt[position+1], Top: t.Top})
-		b.topEntries += t.Top
-	}
-	if sample {
-		b.addSample(s, position, row)
-	}
-	return true
+	return rows
 }
 
-func (b *batch) addSample(s *sequence, position, row int) {
+// addChunk adds rows of a prompt, after their picks, and offers their pages to others.
+func (p *Pipe) addChunk(b *batch, s *sequence, rows int) {
+	t := s.task
+	if t.asked < t.rows {
+		reused := max(s.planned-t.asked, 0)
+		t.reused, t.asked = t.reused+reused, max(t.asked, s.planned+rows)
+		p.totals.ReusedTokens += int64(reused)
+	}
+	b.addRun(s, s.tokens[s.planned:s.planned+rows], 0)
+	b.PromptRows += rows
+	p.publish(s, s.planned)
+	if length := len(t.Prompt); t.Samples > 1 && t.shared.Pages == nil && s.planned >= length {
+		t.shared, _ = p.kvPool.Fork(&s.table, backend.PagesFor(length), length, 0) // takes no new page
+		p.requeue(t)
+	}
+}
+
+func (b *batch) addSample(s *sequence, row int) {
 	t, c := s.task, &b.cycle
-	if position == len(t.Prompt)-1 {
-		c.Starts = append(c.Starts, backend.Start{Slot: s.slot, Sampler: &s.sampler, Prompt: t.Prompt})
+	if !s.sampling {
+		s.sampling = true
+		c.Starts = append(c.Starts, backend.Start{
+			Slot: s.slot, Sampler: &s.sampler, Prompt: s.tokens, Sampled: len(s.tokens) - len(t.Prompt),
+		})
 	}
 	c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: row, Top: t.Top})
 	b.topEntries += t.Top
 }
 
 // addRun adds a sequence's next rows, after their picks.
-func (b *batch) addRun(s *sequence, tokens []int32) {
-	end := s.planned + len(tokens)
-	b.cycle.Runs = append(b.cycle.Runs, backend.Run{
-		Slot: s.slot, Position: s.planned, Tokens: tokens, Pages: s.table.Pages[:backend.PagesFor(end)],
-	})
+func (b *batch) addRun(s *sequence, tokens []int32, kept int) {
+	pages := s.table.Pages[:backend.PagesFor(s.planned+len(tokens))]
+	b.cycle.Runs = append(b.cycle.Runs, backend.Run{Slot: s.slot, Position: s.planned, Tokens: tokens, Pages: pages, Kept: kept})
 	b.parts = append(b.parts, part{s, len(b.cycle.Picks)})
-	b.tableEntries += backend.PagesFor(end)
-	s.planned, s.begun = end, true
+	b.tableEntries += len(pages)
+	s.planned += len(tokens)
 	s.inFlight++
 }

@@ -16,18 +16,22 @@ func (p *Pipe) retire(b *batch) {
 	p.countCycle(c)
 	first, freed := 0, false
 	for i, part := range b.parts {
-		s := part.sequence
+		s, run := part.sequence, &c.Runs[i]
+		picks, results := c.Picks[first:part.picks], c.Results[first:part.picks]
 		s.inFlight--
+		if s.task.ScoreFrom > 0 {
+			s.logScores(run.Position, picks, results) // even if it has ended: others may borrow them
+		}
 		if !s.finished {
-			s.computed = c.Runs[i].Position + len(c.Runs[i].Tokens)
-			switch last, err := p.deliver(s, c.Picks[first:part.picks], c.Results[first:part.picks]); {
+			s.computed = run.Position + len(run.Tokens)
+			switch last, err := p.deliver(s, picks, results); {
 			case err != nil:
 				p.end(s.task, err)
 			case last || s.computed >= s.end:
 				p.finish(s)
 			}
 		}
-		first, freed = part.picks, freed || s.finished
+		first, freed = part.picks, freed || s.finished || s.preempted
 	}
 	if freed {
 		p.reclaim()
@@ -49,45 +53,55 @@ func (p *Pipe) countCycle(c *backend.Cycle) {
 // deliver adds one run's results to its stream, and reports whether they end
 // the sample.
 func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Result) (last bool, err error) {
-	if len(picks) == 0 {
+	t, stream := s.task, &s.task.stream
+	if len(picks) == 0 && t.scored == t.scores.len() {
 		return false, nil
 	}
-	t := s.task
 	if t.firstOutputAt.IsZero() {
 		t.firstOutputAt = time.Now()
 	}
-	out := t.stream.lock()
-	defer t.stream.unlock()
-	if picks[0].Want == backend.WantScore {
-		out.Scores = slices.Grow(out.Scores, len(picks))
+	stream.mu.Lock()
+	defer stream.unlockAndWake()
+	t.scored = t.scores.finite(t.scored)
+	if stream.addScores(t.scores.slice(0, t.scored)); t.scored < t.scores.len() {
+		return false, notFinite("the logits")
 	}
 	for i := range picks {
-		r := &results[i]
-		switch want := picks[i].Want; {
+		switch want, r := picks[i].Want, &results[i]; {
+		case want == backend.WantScore, want == backend.WantSample && s.promptOnly:
 		case want == backend.WantHidden:
 			if !t.pool(r.Hidden) {
 				return false, notFinite("the hidden states")
 			}
-		case want == backend.WantSample && s.promptOnly:
 		case !r.Finite():
 			return false, notFinite("the logits")
-		case want == backend.WantScore:
-			out.Scores = append(out.Scores, Score{
-				Position: t.ScoreFrom + t.scored, ID: r.Token,
-				LogProb: r.LogProb, Rank: int(r.Rank), Entropy: r.Entropy, Top: candidates(r.Top),
-			})
-			t.scored++
 		default:
 			token := s.accept(r)
-			out.Tokens = append(out.Tokens, token)
+			stream.addToken(token)
 			p.totals.GeneratedTokens++
 			last = token.Finish != ""
 		}
 	}
 	if t.pooled != nil && s.computed == len(t.Prompt) {
-		out.Embedding = t.embedding()
+		stream.unread.Embedding = t.embedding()
+	}
+	if stream.full() && !t.blocked {
+		t.blocked = true
+		p.requeue(t)
 	}
 	return last, nil
+}
+
+// unblock lets a task go on once its reader has caught up. It takes Pipe.mu.
+func (p *Pipe) unblock(t *task) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	t.stream.mu.Lock()
+	t.blocked = t.stream.full()
+	t.stream.mu.Unlock()
+	p.requeue(t)
+	p.admit()
+	p.wakeScheduler()
 }
 
 // accept makes a sampled token part of the sequence.

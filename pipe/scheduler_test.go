@@ -55,6 +55,13 @@ func rowsOf(device *fake) []int {
 	return rows
 }
 
+func totalRows(device *fake) (total int) {
+	for _, rows := range rowsOf(device) {
+		total += rows
+	}
+	return total
+}
+
 func TestKnobsChangeTheCallsAndNoToken(t *testing.T) {
 	// S submits, F flushes, W waits. The job has nine cycles.
 	for _, c := range []struct {
@@ -158,15 +165,49 @@ func TestPrefixReuse(t *testing.T) {
 }
 
 func TestPromptsThatArriveTogetherShareTheirPrefix(t *testing.T) {
-	limits := roomyLimits()
-	limits.Rows = 100
-	onFake(t, limits, Config{}, func(t *testing.T, p *Pipe, _ *fake) {
-		job := generation(0, 200, 3)
-		for _, s := range together(t, p, job, job, job) {
-			expect(t, s, job)
+	for name, c := range map[string]struct {
+		job    Job
+		shared int // rows that only the first job computes
+	}{
+		"generating":              {Job{Samples: 1, MaxTokens: 1, Sampling: Sampling{Seed: new(uint64(1))}}, 192},
+		"scoring after a context": {Job{ScoreFrom: 200}, 192},
+		"scoring every token":     {Job{ScoreFrom: 1, Top: 5}, 192},
+		"scoring and generating":  {Job{ScoreFrom: 1, Samples: 1, MaxTokens: 1, Sampling: Sampling{Seed: new(uint64(1))}}, 192},
+		"embedding the last":      {Job{Pooling: PoolLast}, 192},
+		"embedding the mean":      {Job{Pooling: PoolMean}, 0},
+	} {
+		// The prefix takes several cycles, fills one exactly, or leaves room for all.
+		for _, rows := range []int{100, 204, 1000} {
+			t.Run(fmt.Sprint(name, " in cycles of ", rows), func(t *testing.T) {
+				limits := roomyLimits()
+				limits.Rows, limits.Picks, limits.TopEntries, limits.Depth = rows, rows, 5*rows, 1+rows%3
+				onFake(t, limits, Config{}, func(t *testing.T, p *Pipe, device *fake) {
+					jobs := slices.Repeat([]Job{c.job}, 4)
+					for i := range jobs {
+						jobs[i].Prompt = append(prompt(0, 200), prompt(i+1, 5)...)
+					}
+					streams := together(t, p, jobs...)
+					for i, s := range streams {
+						expect(t, s, jobs[i])
+					}
+					got, want := totalRows(device), 4*streams[0].task.rows-3*c.shared
+					if s := p.Stats(); got != want || s.ReusedTokens != int64(3*c.shared) {
+						t.Errorf("computed %d rows, want %d; %+v", got, want, s)
+					}
+				})
+			})
 		}
-		if s := p.Stats(); s.ReusedTokens != 2*192 || s.PromptTokens != 600 || s.GeneratedTokens != 9 {
-			t.Errorf("%+v", s)
+	}
+}
+
+func TestScoresAreBorrowedFromAJobThatIsCancelled(t *testing.T) {
+	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, device *fake) {
+		job := Job{Prompt: prompt(0, 100), ScoreFrom: 1}
+		streams := together(t, p, job, job)
+		synctest.Wait()
+		streams[0].Close()
+		if expect(t, streams[1], job); totalRows(device) != 99+3 {
+			t.Errorf("cycles of %v rows", rowsOf(device))
 		}
 	})
 }
@@ -195,11 +236,7 @@ func TestSamplesShareOnePrefill(t *testing.T) {
 		job := generation(0, 100, 4)
 		job.Samples = 20 // more than there are slots
 		expect(t, mustRun(t, p, job), job)
-		total := 0
-		for _, rows := range rowsOf(device) {
-			total += rows
-		}
-		if want := 99 + 20*4; total != want {
+		if total, want := totalRows(device), 99+20*4; total != want {
 			t.Errorf("computed %d rows, want %d", total, want)
 		}
 	})
@@ -243,49 +280,6 @@ func TestMicroBatchesAreOfEqualSize(t *testing.T) {
 		if rows := rowsOf(device)[4:30]; !slices.Equal(rows, slices.Repeat([]int{3}, len(rows))) {
 			t.Errorf("cycles of %v rows, want 3 each", rows)
 		}
-	})
-}
-
-func TestNothingOvertakesAJobThatWaitsForPages(t *testing.T) {
-	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, _ *fake) {
-		first, large, small := generation(0, 900, 10), generation(1, 900, 10), generation(2, 1, 1)
-		streams := together(t, p, first, large, small)
-		if s := p.Stats(); s.Running != 1 || s.Waiting != 2 || s.PagesUsed != 57 {
-			t.Errorf("%+v", s)
-		}
-		streams[1].Close()
-		if s := p.Stats(); s.Running != 2 || s.Waiting != 0 {
-			t.Errorf("after the large job left: %+v", s)
-		}
-		expect(t, streams[2], small)
-	})
-}
-
-func TestOnlyAJobThatMustWaitIsRefused(t *testing.T) {
-	onFake(t, roomyLimits(), Config{MaxWaiting: 2}, func(t *testing.T, p *Pipe, _ *fake) {
-		job := generation(0, 5, 5)
-		streams := together(t, p, slices.Repeat([]Job{job}, 8+2)...)
-		if _, err := p.Run(t.Context(), job); !errors.Is(err, ErrBusy) {
-			t.Errorf("the third job to wait: %v", err)
-		}
-		job.Continues = true
-		for _, s := range append(streams, mustRun(t, p, job)) {
-			expect(t, s, job)
-		}
-	})
-}
-
-func TestAReaderThatStopsDelaysNobody(t *testing.T) {
-	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, _ *fake) {
-		unread, read := generation(0, 5, 500), generation(1, 5, 100)
-		streams := together(t, p, unread, read)
-		began := time.Now()
-		expect(t, streams[1], read)
-		if took := time.Since(began); took != 100*cycleLength {
-			t.Errorf("100 tokens took %v of virtual time, want a cycle each", took)
-		}
-		time.Sleep(time.Second)
-		expect(t, streams[0], unread)
 	})
 }
 

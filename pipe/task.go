@@ -2,7 +2,6 @@ package pipe
 
 import (
 	"cmp"
-	"container/list"
 	"fmt"
 	"slices"
 	"time"
@@ -14,71 +13,107 @@ import (
 
 // A task is a checked copy of a [Job], and its progress.
 //
-// Its first sequence, the parent, computes the prompt with its scores and its
-// embedding, and goes on as sample 0. Each further sample is a fork: it shares
-// the prompt's pages but for the last, which it copies, and starts by computing
-// the prompt's last token again. A fork can so start at any time after the
-// parent, and is from its first row an ordinary decoding sequence.
+// Its first sequence computes the prompt with its scores and its embedding, and
+// goes on as sample 0. Each further sample is a fork: it shares the prompt's pages
+// but for the last, which it copies, and starts by computing the prompt's last token
+// again. A fork is so from its first row an ordinary decoding sequence.
 type task struct {
 	Job
 	sampler   backend.Sampler // of sample 0
 	rows      int             // positions of the prompt that must be computed
 	positions int             // most that a sequence computes
 	reusable  int             // leading positions that no pick needs, so that cached ones serve
-	cacheable int             // leading positions that are worth caching
+	cacheable int             // leading positions that are worth caching once it has ended
 
-	id      int64
-	stream  *Stream
-	unwatch func() bool   // stops watching the context
-	queued  *list.Element // in Pipe.queue, while a sequence is yet to start
+	id      int64 // from 1, once it is accepted
+	stream  Stream
+	unwatch func() bool // stops watching the context
 
-	started   int          // sequences that were given a slot, or skipped
+	deadline float64 // of its next sequence, on Pipe.clock
+	place    int     // in its queue, from 1; 0 if it is in none
+	waits    bool    // Pipe.waiting counts it
+	blocked  bool    // backpressure: its reader is too far behind
+	ended    bool
+
+	running   []*sequence
+	preempted []*sequence  // to be resumed, before any other starts
+	started   int          // sequences that have started, or were skipped
 	skip      map[int]bool // samples that were stopped before they started
-	live      int          // sequences that have started and not finished
-	holders   int          // sequences that hold a slot
-	shared    kv.Table     // the prompt's pages, held for forks
-	prefilled bool         // the whole prompt has been planned, so forks may run
-	ended     bool
+	shared    kv.Table     // the prompt's pages, from when they are planned until no sequence runs
 
-	scored int       // scores delivered
+	asked  int       // leading positions whose scores and hidden states have been planned
+	scores scoreLog  // that have been computed
 	pooled []float64 // sum of the hidden states so far
 
 	queuedAt, startedAt, firstOutputAt time.Time
-	reused, generated                  int
-}
-
-// A sequence is a prompt and one continuation of it. It holds a slot, which is its
-// place in the device's per-sequence state, and a page table.
-type sequence struct {
-	task    *task
-	sample  int
-	slot    int
-	table   kv.Table
-	sampler backend.Sampler
-	tokens  []int32 // the prompt, then the accepted samples; it never moves
-
-	planned  int // positions that cycles have been given
-	computed int // positions whose cycles have retired
-	end      int // planned stops here
-	inFlight int // cycles in flight that have rows of it
-
-	begun      bool // some cycle has had rows of it
-	promptOnly bool // a parent that computes the prompt but does not sample
-	finished   bool // its further results are dropped
-}
-
-// prefilling reports whether the sequence is a parent with prompt rows to plan.
-func (s *sequence) prefilling() bool {
-	return s.sample == 0 && !s.finished && s.planned < s.task.rows
-}
-
-// decoding reports whether the sequence has rows to plan, one at a time.
-func (s *sequence) decoding() bool {
-	return s.task.prefilled && !s.finished && s.planned < s.end
+	reused, scored, generated          int
 }
 
 // sequences returns the number of sequences that the task runs in all.
 func (t *task) sequences() int { return max(t.Samples, 1) }
+
+// pending returns the number of sequences that have yet to start or resume.
+func (t *task) pending() int {
+	if t.ended {
+		return 0
+	}
+	return len(t.preempted) + t.sequences() - t.started
+}
+
+// A sequence is a prompt and one continuation of it.
+type sequence struct {
+	task       *task
+	sample     int
+	sampler    backend.Sampler
+	tokens     []int32 // the prompt, then the accepted samples
+	end        int     // it computes the positions before this one
+	promptOnly bool    // it computes the prompt but does not sample
+	finished   bool    // its further results are dropped
+
+	residency
+}
+
+// A residency is what a sequence has while it runs, and loses by pre-emption.
+type residency struct {
+	slot  int // its place in the device's state for sampling, or backend.NoSlot
+	table kv.Table
+
+	deadline        float64 // the latest is pre-empted first
+	prefillDeadline float64 // the earliest gets prompt rows first
+
+	prefillEnd int // the positions before it are computed in chunks
+	planned    int // positions that cycles have been given
+	computed   int // positions whose cycles have retired
+	inFlight   int // cycles in flight that have rows of it
+
+	lender    *task // has the scores of the rows that its next run skips
+	sampling  bool  // its slot has been given its sampler
+	preempted bool  // it leaves once no cycle in flight has rows of it
+}
+
+// leaving reports whether the sequence only waits for its cycles in flight.
+func (s *sequence) leaving() bool { return s.finished || s.preempted || s.planned >= s.end }
+
+// prefilling reports whether the sequence can be given a chunk of rows.
+func (s *sequence) prefilling() bool {
+	return s.planned < s.prefillEnd && !s.leaving() && !s.task.blocked
+}
+
+// decoding reports whether the sequence can be given rows one at a time.
+func (s *sequence) decoding() bool {
+	return s.planned >= s.prefillEnd && !s.leaving() && !s.task.blocked
+}
+
+// known returns the tokens that the sequence must compute before it can sample.
+func (s *sequence) known() []int32 { return s.tokens[:min(len(s.tokens), s.end)] }
+
+// reusable returns the leading tokens for which cached pages serve.
+func (s *sequence) reusable() []int32 {
+	if t := s.task; t.asked < t.rows {
+		return s.tokens[:max(t.reusable, t.asked)]
+	}
+	return s.tokens[:len(s.tokens)-1]
+}
 
 // newTask checks a job against a model and copies it.
 func newTask(job Job, m model.Config, config Config) (*task, error) {
@@ -100,6 +135,7 @@ func newTask(job Job, m model.Config, config Config) (*task, error) {
 	}
 	if t.ScoreFrom > 0 {
 		t.rows, t.reusable = length-1, t.ScoreFrom-1 // the last token predicts nothing
+		t.scores = newScoreLog(length-t.ScoreFrom, t.Top)
 	}
 	if t.Pooling == PoolMean {
 		t.reusable = 0
@@ -120,9 +156,6 @@ func newTask(job Job, m model.Config, config Config) (*task, error) {
 		// A corpus that is scored or embedded would only flush the cache. What
 		// comes again is the context before the scored part.
 		t.cacheable = max(t.ScoreFrom-1, 0)
-	}
-	if config.NoPrefixReuse {
-		t.reusable, t.cacheable = 0, 0
 	}
 	return t, nil
 }

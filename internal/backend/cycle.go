@@ -56,13 +56,17 @@ func (c *Cycle) Rows() int {
 	return rows
 }
 
-// A Start gives a slot to a sequence that will sample.
+// A Start gives a slot to a sequence that will sample. If a cycle in flight uses
+// the slot, a back end may have to wait for that cycle.
 type Start struct {
 	Slot    int
 	Sampler *Sampler
-	// Prompt holds the sequence's tokens before its first sampled one,
+	// Prompt holds the sequence's tokens before the next sampled one,
 	// including those whose keys and values are cached already.
 	Prompt []int32
+	// Sampled is the number of Prompt's last tokens that the penalties count as
+	// sampled: those from before the sequence was pre-empted.
+	Sampled int
 }
 
 // A Copy duplicates a KV page, for a sequence that forks inside it (copy on write).
@@ -77,6 +81,9 @@ type Run struct {
 	// the run. Earlier cycles filled the positions before the run. No other run of
 	// this cycle uses a page that this run writes.
 	Pages []int32
+	// Kept is a number of leading pages that are as in the slot's last run, so that
+	// a back end need not send them again. 0 promises nothing.
+	Kept int
 }
 
 // Want is what a pick asks of its row.

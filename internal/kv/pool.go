@@ -4,7 +4,7 @@
 //
 // It deals in page numbers and token ids only: the keys and values stay on the
 // device. Pages are counted by reference, so sequences can share a prefix. A full
-// page that nobody holds stays in the prefix cache (prefix.go) until it is evicted,
+// page that nobody holds may stay in the prefix cache (prefix.go) until it is evicted,
 // least recently used first.
 package kv
 
@@ -28,12 +28,16 @@ type Pool struct {
 
 	index    map[prefixKey]int32
 	prefixes prefixID // the last one given out
+	cycle    int64    // counts the calls of NextCycle
 }
 
 type page struct {
 	refs         int       // page tables that hold it
 	prefix       prefixID  // the prefix that ends with this page, or 0 if it is not in the index
 	key          prefixKey // its key in the index
+	cycle        int64     // in which it entered the index
+	owner        any       // see Publish; only while it is used
+	keep         bool      // it is cached once nobody holds it
 	older, newer int32     // while it is cached
 }
 
@@ -58,12 +62,16 @@ type Table struct {
 	prefix  prefixID // of those pages
 }
 
-// Reserve returns a table with room for so many positions, or false if the pool
-// lacks it. The table starts with as much of prefix as is cached; see
-// [Table.Indexed]. prefix may not be longer than positions.
-func (p *Pool) Reserve(prefix []int32, positions int) (Table, bool) {
+// Room returns the number of pages that tables can still be given.
+func (p *Pool) Room() int { return p.size - p.used }
+
+// Reserve returns a table with room for so many positions, or false if that would
+// leave the pool less than spare pages of room. The table starts with as much of
+// prefix as the index knows; see [Table.Indexed]. prefix may not be longer than
+// positions.
+func (p *Pool) Reserve(prefix []int32, positions, spare int) (Table, bool) {
 	t := Table{Pages: make([]int32, 0, backend.PagesFor(positions))}
-	room := p.size - p.used
+	room := p.Room() - spare
 	for n := p.next(&t, prefix); n != none; n = p.next(&t, prefix) {
 		if p.pages[n].refs == 0 {
 			room--
@@ -74,11 +82,10 @@ func (p *Pool) Reserve(prefix []int32, positions int) (Table, bool) {
 	return p.complete(t, room)
 }
 
-// Fork returns a table that shares the first pages of another and has room for
-// so many positions, or false if the pool lacks it.
-func (p *Pool) Fork(from *Table, shared, positions int) (Table, bool) {
+// Fork is [Pool.Reserve] for a table that starts with so many pages of another.
+func (p *Pool) Fork(from *Table, shared, positions, spare int) (Table, bool) {
 	pages := append(make([]int32, 0, backend.PagesFor(positions)), from.Pages[:shared]...)
-	return p.complete(Table{Pages: pages}, p.size-p.used)
+	return p.complete(Table{Pages: pages}, p.Room()-spare)
 }
 
 // complete holds the pages that t names and adds new ones up to its capacity.
@@ -95,11 +102,26 @@ func (p *Pool) complete(t Table, room int) (Table, bool) {
 	return t, true
 }
 
+// Positions returns the number of positions that the table has room for.
+func (t *Table) Positions() int { return len(t.Pages) * backend.PageSize }
+
+// Grow adds a page to a table, or reports that there is no room.
+func (p *Pool) Grow(t *Table) bool {
+	if p.Room() == 0 {
+		return false
+	}
+	t.Pages = append(t.Pages, p.take())
+	return true
+}
+
 // Release gives up a table's pages and empties it. No cycle in flight may use
-// them.
-func (p *Pool) Release(t *Table) {
+// them. The published pages among its first keep positions stay cached.
+func (p *Pool) Release(t *Table, keep int) {
 	// From the end, so that a prefix is evicted after what continues it.
 	for i := len(t.Pages) - 1; i >= 0; i-- {
+		if page := &p.pages[t.Pages[i]]; page.prefix != 0 && i < keep/backend.PageSize {
+			page.keep = true
+		}
 		p.drop(t.Pages[i])
 	}
 	*t = Table{}
@@ -136,7 +158,9 @@ func (p *Pool) drop(n int32) {
 		return
 	}
 	p.used--
-	if p.pages[n].prefix == 0 {
+	p.pages[n].owner = nil
+	if !p.pages[n].keep {
+		p.forget(n)
 		p.free = append(p.free, n)
 		return
 	}

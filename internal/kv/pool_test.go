@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -22,13 +23,13 @@ func text(letters string) []int32 {
 // use runs a text through the pool and returns the number of pages found cached.
 func use(t *testing.T, p *Pool, letters string) int {
 	t.Helper()
-	table, ok := p.Reserve(text(letters), len(letters)*size)
+	table, ok := p.Reserve(text(letters), len(letters)*size, 0)
 	if !ok {
 		t.Fatalf("no room for %s", letters)
 	}
 	found := table.Indexed() / size
-	p.Publish(&table, text(letters))
-	p.Release(&table)
+	p.Publish(&table, text(letters), nil)
+	p.Release(&table, table.Positions())
 	return found
 }
 
@@ -58,11 +59,40 @@ func TestWhatStaysCached(t *testing.T) {
 func TestFreePagesAreUsedBeforeFreshOnes(t *testing.T) {
 	p := New(100, 100)
 	for range 10 {
-		table, _ := p.Reserve(nil, 3*size)
+		table, _ := p.Reserve(nil, 3*size, 0)
 		if !slices.Equal(table.Pages, []int32{0, 1, 2}) {
 			t.Fatalf("got pages %v", table.Pages)
 		}
-		p.Release(&table)
+		p.Release(&table, 0)
+	}
+}
+
+func TestPagesThatAreNotKeptServeOnlyWhileTheyAreUsed(t *testing.T) {
+	p := New(9, 9)
+	first, _ := p.Reserve(nil, 3*size, 0)
+	second, _ := p.Reserve(nil, 3*size, 0)
+	p.Publish(&first, text("abc"), "first")
+	if got := maps.Collect(p.Lookup(second, text("abd"))); !maps.Equal(got, map[int]any{size: "first", 2 * size: "first"}) {
+		t.Errorf("found %v", got)
+	}
+	if p.Reuse(&second, text("a")) {
+		t.Error("a page can be read in the cycle that computes it")
+	}
+	if p.NextCycle(); !p.Reuse(&second, text("ab")) || p.Used() != 4 {
+		t.Errorf("in the next cycle it cannot be read, or %d pages are used", p.Used())
+	}
+	p.Release(&first, size)
+	p.Release(&second, 0)
+	if got := maps.Collect(p.Lookup(Table{}, text("abc"))); !maps.Equal(got, map[int]any{size: nil}) {
+		t.Errorf("afterwards found %v, want only the kept page, with no owner", got)
+	}
+}
+
+func TestReserveLeavesTheSparePages(t *testing.T) {
+	for spare, want := range []bool{true, true, false} {
+		if _, ok := New(4, 4).Reserve(nil, 3*size, spare); ok != want {
+			t.Errorf("3 pages of 4 with %d to spare: %v", spare, ok)
+		}
 	}
 }
 
@@ -86,9 +116,9 @@ func TestRandomUseLeaksAndConfusesNoPage(t *testing.T) {
 			w.checkCounts()
 		}
 		for _, table := range w.tables {
-			w.pool.Release(table)
+			w.pool.Release(table, table.Positions())
 		}
-		if all, ok := w.pool.Reserve(nil, pages*size); !ok || len(slices.Compact(slices.Sorted(slices.Values(all.Pages)))) != pages {
+		if all, ok := w.pool.Reserve(nil, pages*size, 0); !ok || len(slices.Compact(slices.Sorted(slices.Values(all.Pages)))) != pages {
 			t.Errorf("pages leaked: the whole pool is %v", all.Pages)
 		}
 		if len(w.pool.index) != 0 {
@@ -108,7 +138,7 @@ func (w *world) step(r *rand.Rand) int {
 	i := r.IntN(len(w.tables) + 1)
 	if i == len(w.tables) {
 		letters := randomLetters(r, 1+r.IntN(5))
-		table, ok := w.pool.Reserve(text(letters[:r.IntN(len(letters)+1)]), len(letters)*size)
+		table, ok := w.pool.Reserve(text(letters[:r.IntN(len(letters)+1)]), len(letters)*size, 0)
 		w.add(&table, ok, letters, table.Indexed()/size)
 		return table.Indexed() / size
 	}
@@ -117,13 +147,20 @@ func (w *world) step(r *rand.Rand) int {
 	for written < len(letters) && w.holds[table.Pages[written]] == letters[:written+1] {
 		written++
 	}
-	switch r.IntN(4) {
+	switch r.IntN(5) {
+	case 3:
+		room := w.pool.Room()
+		if w.pool.Grow(table) != (room > 0) {
+			w.Errorf("Grow is wrong about room for %d pages", room)
+		} else if room > 0 {
+			w.texts[i], w.holds[table.Pages[len(letters)]] = letters+randomLetters(r, 1), ""
+		}
 	case 0:
-		w.pool.Release(table)
+		w.pool.Release(table, r.IntN(2*table.Positions()))
 		w.tables, w.texts = slices.Delete(w.tables, i, i+1), slices.Delete(w.texts, i, i+1)
 	case 1:
 		letters = letters[:written] + randomLetters(r, 1+r.IntN(2))
-		fork, ok := w.pool.Fork(table, written, len(letters)*size)
+		fork, ok := w.pool.Fork(table, written, len(letters)*size, 0)
 		w.add(&fork, ok, letters, written)
 	case 2:
 		if written == table.Indexed()/size {
@@ -134,7 +171,7 @@ func (w *world) step(r *rand.Rand) int {
 		for n := written; n < count; n++ {
 			w.holds[table.Pages[n]] = letters[:n+1]
 		}
-		w.pool.Publish(table, text(letters[:count]))
+		w.pool.Publish(table, text(letters[:count]), nil)
 	}
 	return 0
 }

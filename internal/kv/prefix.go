@@ -3,7 +3,11 @@ package kv
 // This file is the prefix cache: an index from a prefix and the next page's tokens
 // to the page that holds their keys and values.
 
-import "github.com/gptpipe/gptpipe/internal/backend"
+import (
+	"iter"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
 
 // A prefixID names one run of whole pages of tokens from position 0; 0 names
 // the empty one. An id is never given to other tokens, so unlike a hash it
@@ -44,26 +48,41 @@ func (p *Pool) next(t *Table, tokens []int32) int32 {
 	return none
 }
 
-// Reuse trades a table's empty pages for those of prefix that were published
-// since it was reserved. No cycle may have used the table yet. A table that
-// has been forked is left as it is.
-func (p *Pool) Reuse(t *Table, prefix []int32) {
-	for n := p.next(t, prefix); n != none; n = p.next(t, prefix) {
-		empty := t.Pages[t.indexed]
-		if p.pages[empty].refs > 1 {
-			return
+// Lookup yields the pages of tokens that the index knows beyond a table's indexed
+// ones: the position at which each ends, and its owner.
+func (p *Pool) Lookup(t Table, tokens []int32) iter.Seq2[int, any] {
+	return func(yield func(int, any) bool) {
+		for n := p.next(&t, tokens); n != none; n = p.next(&t, tokens) {
+			if t.advance(p.pages[n].prefix); !yield(t.Indexed(), p.pages[n].owner) {
+				return
+			}
 		}
-		p.hold(n)
-		p.drop(empty)
-		t.Pages[t.indexed] = n
-		t.advance(p.pages[n].prefix)
 	}
 }
 
-// Publish lets later tables reuse the whole pages of tokens, which start at
-// position 0. Cycles that compute them must be ahead of any that is yet to be
-// planned, and nothing may write to those pages again.
-func (p *Pool) Publish(t *Table, tokens []int32) {
+// Reuse trades a table's pages for those of prefix that others have published. No
+// cycle in flight may use the table. It reports whether they can be read in the
+// cycle that is being planned, which they cannot if that cycle computes them.
+func (p *Pool) Reuse(t *Table, prefix []int32) (readable bool) {
+	readable = true
+	for n := p.next(t, prefix); n != none; n = p.next(t, prefix) {
+		p.hold(n)
+		p.drop(t.Pages[t.indexed])
+		t.Pages[t.indexed] = n
+		t.advance(p.pages[n].prefix)
+		readable = readable && p.pages[n].cycle != p.cycle
+	}
+	return readable
+}
+
+// NextCycle says that the planning of a cycle begins.
+func (p *Pool) NextCycle() { p.cycle++ }
+
+// Publish lets other tables reuse the whole pages of tokens, which start at
+// position 0. The cycle that is being planned computes them, or an earlier one, and
+// nothing may write to them again. For as long as they are in use, [Pool.Lookup]
+// names their owner, unless that is nil.
+func (p *Pool) Publish(t *Table, tokens []int32, owner any) {
 	for key, ok := t.nextKey(tokens); ok; key, ok = t.nextKey(tokens) {
 		own := t.Pages[t.indexed]
 		n, known := p.index[key]
@@ -78,7 +97,10 @@ func (p *Pool) Publish(t *Table, tokens []int32) {
 			prefix := p.pages[n].prefix
 			p.evict(n)
 			p.remember(own, key, prefix)
-			n = own
+			n, p.pages[own].keep = own, true
+		}
+		if owner != nil {
+			p.pages[n].owner = owner
 		}
 		t.advance(p.pages[n].prefix)
 	}
@@ -86,13 +108,13 @@ func (p *Pool) Publish(t *Table, tokens []int32) {
 
 func (p *Pool) remember(n int32, key prefixKey, prefix prefixID) {
 	p.forget(n) // a shared page may be known already, after a prefix since evicted
-	p.pages[n].key, p.pages[n].prefix = key, prefix
+	p.pages[n].key, p.pages[n].prefix, p.pages[n].cycle = key, prefix, p.cycle
 	p.index[key] = n
 }
 
 func (p *Pool) forget(n int32) {
-	if p.pages[n].prefix != 0 {
-		delete(p.index, p.pages[n].key)
-		p.pages[n].prefix = 0
+	if page := &p.pages[n]; page.prefix != 0 {
+		delete(p.index, page.key)
+		page.prefix, page.keep = 0, false
 	}
 }

@@ -46,6 +46,7 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"ties to the highest id", "fixed_logits", model.F16, "ties_in_rank"},
 		{"ties to the highest id", "fixed_logits", model.F16, "samplers_alone"},
 		{"start keeps counts", "fixed_logits", model.F16, "samplers_alone"},
+		{"resuming forgets counts", "fixed_logits", model.F16, "resumed_penalties"},
 		{"prompt counts as sampled", "fixed_logits", model.F16, "samplers_alone"},
 		{"repetition ignores sign", "odd", model.F16, "samplers_alone"},
 		{"samples padding", "fixed_logits", model.F16, "samplers_alone"},

@@ -39,6 +39,14 @@ type slot struct {
 	picked  map[int]int32 // by position
 }
 
+func newSlot(start backend.Start) *slot {
+	s := &slot{start.Sampler, start.Prompt[:len(start.Prompt)-start.Sampled], map[int]int32{}}
+	for position := len(s.prompt); position < len(start.Prompt); position++ {
+		s.picked[position] = start.Prompt[position]
+	}
+	return s
+}
+
 func newOracle(t testing.TB, s subject, config backend.Config, tree *answerTree) oracle {
 	first, end := config.Range(s.config)
 	return oracle{
@@ -95,7 +103,7 @@ func (o *oracle) input(c *backend.Cycle) []float32 {
 func (o *oracle) judge(c *backend.Cycle) {
 	o.cycles++
 	for _, start := range c.Starts {
-		o.slots[start.Slot] = &slot{start.Sampler, start.Prompt, map[int]int32{}}
+		o.slots[start.Slot] = newSlot(start)
 	}
 	rows := o.rows(c)
 	var faults []string

@@ -116,6 +116,7 @@ func fixedLogitCases() []testCase {
 		{"samplers_together", samplersTogether},
 		{"top_p_at_exact_mass", topPAtExactMass},
 		{"penalty_on_cached_prompt", penaltyOnCachedPrompt},
+		{"resumed_penalties", resumedPenalties},
 		{"chi_square", chiSquare},
 	}
 }
@@ -142,6 +143,23 @@ func penaltyOnCachedPrompt(r *rig) {
 	r.start(c, s, 1, backend.Sampler{Repetition: 1.5})
 	r.run(c)
 	r.generate(5, 2, s)
+}
+
+// resumedPenalties pre-empts a sequence, and resumes it in another slot with the
+// tokens that it has sampled.
+func resumedPenalties(r *rig) {
+	const prompt, sampled = 3, 6
+	sampler := backend.Sampler{Repetition: 1.1, Presence: 3.3, Frequency: 1.9}
+	s, resumed, c := r.prompt(prompt, sampler), r.sequence(), new(backend.Cycle)
+	r.generate(sampled-1, 2, s)
+	copy(resumed.text, s.text[:prompt])
+	for position, token := range r.slots[s.slot].picked {
+		resumed.text[position] = token
+	}
+	r.start(c, resumed, prompt+sampled, sampler)
+	c.Starts[0].Sampled = sampled
+	r.run(c)
+	r.generate(5, 2, resumed)
 }
 
 // draws samples under n seeds, and counts the tokens. It is for weights that give

@@ -78,7 +78,10 @@ func (*toy) Close() error                    { return nil }
 func (y *toy) Wait(c *backend.Cycle) error {
 	first, end := y.config.Range(y.model)
 	for _, s := range c.Starts {
-		fresh := &slot{s.Sampler, s.Prompt, map[int]int32{}}
+		if y.fault == "resuming forgets counts" {
+			s.Sampled = 0
+		}
+		fresh := newSlot(s)
 		if old := y.slots[s.Slot]; old != nil && y.fault == "start keeps counts" {
 			fresh.picked = old.picked
 		}

@@ -12,7 +12,7 @@ func (b *Backend) run(c *backend.Cycle) {
 	b.cycle, c.Spans = c, c.Spans[:0]
 	start := b.now()
 	for _, s := range c.Starts {
-		b.slots[s.Slot].start(s.Sampler, s.Prompt, b.config.Context)
+		b.slots[s.Slot].start(s)
 	}
 	for _, page := range c.Copies {
 		b.cache.copyPage(page.From, page.To)

@@ -16,10 +16,11 @@ type slot struct {
 const noToken = -1
 
 // start copies its arguments, which belong to a cycle that will be reused.
-func (s *slot) start(sampler *backend.Sampler, prompt []int32, context int) {
+func (s *slot) start(start backend.Start) {
+	sampler := start.Sampler
 	s.sampler = *sampler
 	s.sampler.Bias, s.sampler.Allowed = slices.Clone(sampler.Bias), slices.Clone(sampler.Allowed)
-	s.tokens, s.prompt = append(slices.Grow(s.tokens[:0], context+1), prompt...), len(prompt)
+	s.tokens, s.prompt = append(s.tokens[:0], start.Prompt...), len(start.Prompt)-start.Sampled
 }
 
 func (s *slot) keep(position int, token int32) {

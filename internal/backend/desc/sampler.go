@@ -18,8 +18,8 @@ func (b *Backend) start(start *backend.Start) error {
 	s := start.Sampler
 	settings := planPick{
 		temperature: s.Temperature, topK: int32(s.TopK), topP: s.TopP, minP: s.MinP,
-		repetition: s.Repetition, presence: s.Presence, frequency: s.Frequency, promptLength: int32(len(start.Prompt)),
-		sampled: int32(s.Sampled(b.model.Vocab)),
+		repetition: s.Repetition, presence: s.Presence, frequency: s.Frequency,
+		promptLength: int32(len(start.Prompt) - start.Sampled), sampled: int32(s.Sampled(b.model.Vocab)),
 	}
 	if len(s.Bias) > 0 || len(s.Allowed) > 0 {
 		settings.biased = 1

@@ -37,9 +37,10 @@ func TestTheWaitLimitCountsRequestsAndThenGives429(t *testing.T) {
 		t.Errorf("the KV use is %g", used)
 	}
 
-	batch, cancelBatch := f.begin(completionsPath, `{"prompt": [[1], [2], [3], [4]], "n": 3, "max_tokens": 1}`)
+	// Short calls, and those that do not sample, would not wait.
+	batch, cancelBatch := f.begin(completionsPath, `{"prompt": [[1], [2], [3], [4]], "n": 3, "max_tokens": 30}`)
 	defer cancelBatch()
-	_, cancelQueued := f.begin(embeddingsPath, `{"input": [1]}`)
+	_, cancelQueued := f.begin(completionsPath, endless)
 	f.awaitMetric(waiting, 2)
 	if r := f.expect(completionsPath, brief, http.StatusTooManyRequests, "rate_limit_error"); r.header.Get("Retry-After") == "" {
 		t.Error("no Retry-After")
