@@ -30,7 +30,7 @@ import (
 // concurrent use.
 type Model struct {
 	pipe      *pipe.Pipe
-	config    model.Config // the checkpoint's, with the tokenizer's start and end tokens where it has none
+	config    model.Config // the pipe's, with the tokenizer's start and end tokens where it has none
 	onCPU     bool
 	tokenizer *tokenizer.Tokenizer // nil for a model that takes ids only
 	noText    error                // why tokenizer is nil

@@ -78,7 +78,7 @@ func New(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*
 		return nil, err
 	}
 	info := m.pipe.Info()
-	m.onCPU = info.Device == "cpu"
+	m.onCPU, m.config.Context = info.Device == "cpu", info.Model.Context
 	if config.Logger != nil {
 		config.Logger.Info("model loaded", zap.String("device", info.Device), zap.String("reason", info.Reason),
 			zap.Stringer("weights", info.Weights), zap.Duration("took", time.Since(start)), zap.NamedError("no_text", m.noText))

@@ -42,9 +42,12 @@ type Config struct {
 	// MaxWaiting is the number of jobs that may have work waiting for room. Beyond
 	// it, [Pipe.Run] returns [ErrBusy] for a job that would be one more. 0 sets no limit.
 	MaxWaiting int
-	// KVBytes caps the memory of the paged KV cache on each device. It is raised
-	// to one full context if it is less. 0 allows MaxRunning full contexts, or
-	// what the device can spare.
+	// Context caps the positions of a sequence, and so the memory that one needs. 0
+	// leaves them to the model. [Info] has the context in force.
+	Context int
+	// KVBytes caps the memory of the paged KV cache on each device. 0 allows
+	// MaxRunning full contexts, or what the device can spare. A context that does not
+	// fit is shortened, but never below 2,048 positions: the cap is raised instead.
 	KVBytes int64
 	// NoPrefixReuse turns prefix caching off: every prompt is computed in full,
 	// even where the keys and values of its start are still in memory.

@@ -4,8 +4,12 @@ import "github.com/gptpipe/gptpipe/model"
 
 // Info describes an open pipe. It does not change.
 type Info struct {
-	Model   model.Config
-	Weights model.Precision
+	// Model is the checkpoint's, but its Context is the one in force. That is less
+	// than FullContext, the checkpoint's own, if Config.Context or a lack of memory
+	// has shortened it.
+	Model       model.Config
+	FullContext int
+	Weights     model.Precision
 
 	Device string // as Config.Device would name it
 	Reason string // why Device was chosen, where Config.Device was empty

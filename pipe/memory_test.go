@@ -7,6 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc"
 	"github.com/gptpipe/gptpipe/model"
@@ -45,6 +48,43 @@ func TestAModelTooLargeForEitherDeviceRunsOnBoth(t *testing.T) {
 	p := mustOpen(t, checkpoint, config, cappedMachine(available))
 	t.Logf("%+v", p.Info().Stages)
 	agree(t, runAll(t, p, mixedJobs()), want)
+}
+
+func TestAContextIsShortenedToItsCapAndToWhatFits(t *testing.T) {
+	const full = 1 << 15
+	checkpoint := randomModel(t, model.Config{Vocab: toyVocab, Context: full, Width: 16, Heads: 1, Blocks: 2, Inner: 16})
+	roomy := mustOpen(t, checkpoint, Config{Device: cpuID}, thisMachine())
+	pageBytes := roomy.Info().PageBytes
+	roomy.Close()
+	for name, c := range map[string]struct {
+		config         Config
+		context, warns int
+	}{
+		"by default":             {Config{}, full, 0},
+		"a cap":                  {Config{Context: 100, KVBytes: 1}, 100, 0},
+		"a cap past the model's": {Config{Context: 2 * full}, full, 0},
+		"little memory":          {Config{KVBytes: 201 * pageBytes}, 200 * backend.PageSize, 1},
+		"hardly any":             {Config{KVBytes: 1, Stages: 2}, backend.LeastContext, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			core, warnings := observer.New(zap.WarnLevel)
+			c.config.Device, c.config.Logger = cpuID, zap.New(core)
+			p := mustOpen(t, checkpoint, c.config, thisMachine())
+			defer p.Close()
+			if info := p.Info(); info.Model.Context != c.context || info.FullContext != full || warnings.Len() != c.warns {
+				t.Fatalf("opened as %+v, with the warnings %v", info, warnings.All())
+			}
+			if _, err := p.Run(t.Context(), generation(0, c.context+1, 1)); !errors.Is(err, ErrTooLong) {
+				t.Errorf("a prompt past the context: %v", err)
+			}
+			if c.context == full {
+				return
+			}
+			if out, err := drain(mustRun(t, p, withSamples(generation(0, c.context-20, 0), 2))); err != nil || len(out.Tokens) != 2*21 {
+				t.Errorf("two samples to the end of the context gave %d tokens, %v", len(out.Tokens), err)
+			}
+		})
+	}
 }
 
 // cappedAllocations is this machine with a smaller largest allocation on each

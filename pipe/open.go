@@ -40,6 +40,10 @@ func open(checkpoint *model.Checkpoint, config Config, machine machine) (*Pipe, 
 	if err != nil {
 		return nil, err
 	}
+	if wanted := l.backendConfig(0, 0).Positions(checkpoint.Config()); info.Model.Context < wanted {
+		config.Logger.Warn("the KV cache has no room for the whole context, which is shortened; allow it more memory, or ask for a shorter context",
+			zap.Int("context", info.Model.Context), zap.Int("wanted", wanted))
+	}
 	return start(device, info, config), nil
 }
 
@@ -55,6 +59,7 @@ func (c *Config) check() error {
 		{"FlushEvery", int64(c.FlushEvery), unbounded},
 		{"MaxRunning", int64(c.MaxRunning), backend.MostSlots},
 		{"MaxWaiting", int64(c.MaxWaiting), unbounded},
+		{"Context", int64(c.Context), unbounded},
 		{"KVBytes", c.KVBytes, unbounded},
 		{"Tokens", int64(c.Tokens), unbounded},
 	} {
@@ -121,8 +126,11 @@ func (l *loader) loadOn(devices []Device, reason string) (backend.Backend, Info,
 // describe fills in the part of Info that does not depend on the placement.
 func describe(device backend.Backend, m model.Config, config Config) Info {
 	b := device.Info()
+	full := m.Context
+	// A sequence must fit alone, with a page for a fork.
+	m.Context = min(cmp.Or(config.Context, full), int(min(int64(b.Pages-1)*backend.PageSize, int64(full))))
 	return Info{
-		Model: m, Weights: config.Weights,
+		Model: m, FullContext: full, Weights: config.Weights,
 		WeightBytes: b.WeightBytes, PageBytes: b.PageBytes, PageTokens: backend.PageSize, Pages: b.Pages,
 		MaxRunning: b.Slots, MaxRows: b.Rows, QueueDepth: cmp.Or(config.QueueDepth, max(b.Depth, b.MicroBatches, 1)),
 	}

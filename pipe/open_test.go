@@ -139,6 +139,7 @@ func TestOpenRefusesByName(t *testing.T) {
 		{Config{Stages: 3, StageBlocks: []int{6, 6}}, ErrInvalid, "but Stages is 3"},
 		{Config{StageBlocks: []int{6, 5}}, ErrInvalid, "add up to the model's 12 blocks"},
 		{Config{StageBlocks: []int{12, 0}}, ErrInvalid, "at least 1"},
+		{Config{Context: -1}, ErrInvalid, "Context is -1"},
 		{Config{QueueDepth: -1}, ErrInvalid, "QueueDepth is -1"},
 		{Config{MaxRunning: 1 << 30}, ErrInvalid, "the limit is 4096"},
 		{Config{Launch: 7}, ErrInvalid, "Launch(7)"},

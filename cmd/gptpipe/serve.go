@@ -20,7 +20,6 @@ const apiKeyVariable = "GPTPIPE_API_KEY"
 
 func (a *app) serveCommand() *cobra.Command {
 	var address string
-	var kvMiB int
 	options := server.Options{MaxWaiting: server.DefaultMaxWaiting}
 	command := &cobra.Command{
 		Use:   "serve",
@@ -46,7 +45,6 @@ func (a *app) serveCommand() *cobra.Command {
 			if !command.Flags().Changed("log-level") {
 				a.logLevel = zapcore.InfoLevel
 			}
-			a.options.KVBytes = int64(kvMiB) << 20
 			options.Name = cmp.Or(options.Name, a.synthetic, a.model)
 			return a.serve(command.Context(), address, options)
 		},
@@ -57,7 +55,6 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&options.Name, "name", "", "the model's `id` in replies (default: as --model)")
 	flags.Var(atLeast(&options.MaxWaiting, 1), "max-waiting", "requests that may wait; further ones get 429")
 	flags.Var(within(&a.options.MaxRunning, 0, backend.MostSlots), "max-running", "sequences that run at once (default: 64)")
-	flags.Var(atLeast(&kvMiB, 0), "kv-mib", "MiB for keys and values (default: a full context for each sequence)")
 	flags.DurationVar(&options.DrainDelay, "drain-delay", server.DefaultDrainDelay, "on a signal, how long to go on taking requests while /readyz fails")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", server.DefaultDrainTimeout, "how long requests then have to finish")
 	flags.BoolVar(&options.Profile, "profile", false, "serve /debug/profile, which records live traffic")

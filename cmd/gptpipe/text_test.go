@@ -86,11 +86,11 @@ func TestScoreGivesTransformersFigures(t *testing.T) {
 
 func TestLinesKeepTheirOrderAndNumbers(t *testing.T) {
 	lines := []string{"a fox slept", "", "a", "the crow ran home", " "}
-	text := "\ufeff" + strings.Repeat(strings.Join(lines, "\r\n")+"\r\n", 60) // more than run at once
+	text := "\ufeff" + strings.Repeat(strings.Join(lines, "\r\n")+"\r\n", 300) // more than run at once
 	scores := jsonLines[record](t, succeed(t, text, onFable("score", "--lines", "--json", "-")...))
 	embeddings := jsonLines[record](t, succeed(t, text, onFable("embed", "--lines", "--json", "-")...))
-	if len(scores) != 300 || len(embeddings) != 300 {
-		t.Fatalf("300 lines gave %d scores and %d embeddings", len(scores), len(embeddings))
+	if len(scores) != 1500 || len(embeddings) != 1500 {
+		t.Fatalf("1,500 lines gave %d scores and %d embeddings", len(scores), len(embeddings))
 	}
 	for first, line := range lines {
 		score := jsonLines[record](t, succeed(t, line, onFable("score", "--json", "-")...))[0]

@@ -7,6 +7,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -76,9 +77,11 @@ type Config struct {
 
 	// Slots is the number of sequences that may sample at once.
 	Slots int
+	// Context caps the positions of a sequence. 0 leaves them to the model.
+	Context int
 	// KVBytes caps the memory of the KV pages. With 0 the back end takes room
 	// for Slots full contexts, or what the device can spare if that is less.
-	// There is always room for one full context and one more page.
+	// There are always [Config.LeastPages].
 	KVBytes int64
 
 	Logger *zap.Logger // never nil
@@ -92,15 +95,27 @@ func (c Config) Range(m model.Config) (first, end int) {
 	return c.FirstBlock, c.FirstBlock + c.Blocks
 }
 
+// Positions returns the most positions of a sequence, where memory allows.
+func (c Config) Positions(m model.Config) int { return min(cmp.Or(c.Context, m.Context), m.Context) }
+
+// LeastContext is the length below which a lack of memory never shortens a context.
+const LeastContext = 2048
+
+// LeastPages returns the size of the smallest KV pool. Beside one sequence it has
+// a page for a fork.
+func (c Config) LeastPages(m model.Config) int {
+	return PagesFor(min(c.Positions(m), LeastContext)) + 1
+}
+
 // Pages returns the size of the KV pool, given the bytes of a page and the
 // bytes that the device can spare.
 func (c Config) Pages(m model.Config, pageBytes, spareBytes int64) int {
-	context := PagesFor(m.Context)
+	context := int64(PagesFor(c.Positions(m)))
 	pages := c.KVBytes / pageBytes
 	if c.KVBytes == 0 {
-		pages = min(int64(c.Slots*context), spareBytes/pageBytes)
+		pages = min(max(int64(c.Slots)*context, context+1), spareBytes/pageBytes)
 	}
-	return max(int(min(pages, math.MaxInt32)), context+1)
+	return max(int(min(pages, math.MaxInt32)), c.LeastPages(m))
 }
 
 // AttentionScale returns the factor of a block's attention scores.

@@ -193,6 +193,7 @@ func (r *rig) decode(c *backend.Cycle, how feedback, sequences ...*sequence) *ba
 			token = r.slots[s.slot].picked[s.position]
 		}
 		c.Picks = append(c.Picks, backend.Pick{Want: backend.WantSample, Row: r.add(c, s, []int32{token})})
+		c.Runs[len(c.Runs)-1].Kept = backend.PagesFor(s.position - 1)
 	}
 	return c
 }

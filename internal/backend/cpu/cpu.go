@@ -120,6 +120,7 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 // only as they are used.
 func (b *Backend) allocate(config backend.Config) error {
 	m := b.config
+	m.Context = config.Positions(m)
 	b.cache = newKVCache(m, config)
 	b.info.Pages, b.info.PageBytes = b.cache.pages, int64(b.cache.pageStride)
 	b.workers = make([]*worker, b.pool.size())

@@ -13,14 +13,19 @@ type slot struct {
 	prompt  int     // how many of them were given
 }
 
-const noToken = -1
+const (
+	noToken = -1
+	// spareTokens is the room for samples that a slot starts with, so that a decode
+	// step seldom allocates.
+	spareTokens = 1024
+)
 
 // start copies its arguments, which belong to a cycle that will be reused.
 func (s *slot) start(start backend.Start) {
 	sampler := start.Sampler
 	s.sampler = *sampler
 	s.sampler.Bias, s.sampler.Allowed = slices.Clone(sampler.Bias), slices.Clone(sampler.Allowed)
-	s.tokens, s.prompt = append(s.tokens[:0], start.Prompt...), len(start.Prompt)-start.Sampled
+	s.tokens, s.prompt = append(slices.Grow(s.tokens[:0], len(start.Prompt)+spareTokens), start.Prompt...), len(start.Prompt)-start.Sampled
 }
 
 func (s *slot) keep(position int, token int32) {

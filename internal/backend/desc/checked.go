@@ -31,6 +31,7 @@ func newChecked(key tuning.Key, device Device, checkpoint *model.Checkpoint, con
 	}
 
 	m := checkpoint.Config()
+	m.Context = config.Positions(m)
 	build := tuning.Build{Key: key, Model: fmt.Sprintf("%+v", m), Settings: settings}
 	build.FirstBlock, build.EndBlock = config.Range(m)
 	rows := knownanswer.LargestCycle(m, b.Info().Limits)

@@ -68,7 +68,7 @@ func byLayer[T any](value func(arch.Layer) T) string {
 func (d *design) modelConstants() constants {
 	c := constants{
 		"WIDTH": d.sizes.width, "REAL_WIDTH": d.model.Width, "HEADS": d.model.Heads, "HEAD_SIZE": d.sizes.headSize,
-		"INNER": d.sizes.inner, "LOGITS": d.sizes.logits, "VOCAB": d.model.Vocab, "CONTEXT": d.model.Context,
+		"INNER": d.sizes.inner, "LOGITS": d.sizes.logits, "VOCAB": d.model.Vocab, "CONTEXT": d.positions(),
 		"EPSILON": float32(d.model.Epsilon), "ACTIVATION": int(d.model.Activation),
 		"PAGE": backend.PageSize, "KV_FORMAT": int(d.format().Unquantised()), "CHUNK": quant.Block,
 		"VENDOR": d.vendor, "TOP_P_SLACK": float32(backend.TopPSlack),

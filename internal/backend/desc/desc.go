@@ -47,10 +47,11 @@ type Options struct {
 
 // testHooks let tests run, on any device, what it would not run by itself.
 type testHooks struct {
-	path     tuning.Path // in place of Serial; its primitives are the portable twins
-	groups   int         // of a megakernel
-	maxSpins int32
-	stalls   func() bool // says whether to leave a group out of the next launch of one
+	path        tuning.Path // in place of Serial; its primitives are the portable twins
+	groups      int         // of a megakernel
+	maxSpins    int32
+	inlinePages int
+	stalls      func() bool // says whether to leave a group out of the next launch of one
 }
 
 // PathOf returns the family of kernels that runs a model on a device. Tensor
@@ -114,18 +115,19 @@ type Backend struct {
 	kernels boundKernels
 	owned   []interface{ Release() } // buffers, programs and kernels
 
-	samplers []slotSampler
-	inFlight []*submission // oldest first
-	spare    []*submission
-	fusion   fusion
-	clock    clock
+	slots     []slot
+	submitted int           // cycles so far
+	inFlight  []*submission // oldest first
+	spare     []*submission
+	fusion    fusion
+	clock     clock
 }
 
 // newWith is [New] with exactly the settings in options.
 func newWith(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
 	b := &Backend{
-		design:   newDesign(device, checkpoint.Config(), config, options),
-		samplers: make([]slotSampler, config.Slots),
+		design: newDesign(device, checkpoint.Config(), config, options),
+		slots:  make([]slot, config.Slots),
 	}
 	var err error
 	if b.settings, err = options.Settings.Complete(b.path); err != nil {

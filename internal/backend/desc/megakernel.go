@@ -46,7 +46,7 @@ func (d *design) whyNotFused() string {
 	case len(d.master.Buffers) > 1:
 		return "the weights exceed the device's largest allocation"
 	case d.kvBlocks != d.model.Blocks:
-		return "the smallest KV cache exceeds the device's largest allocation"
+		return "the KV pages of one context exceed the device's largest allocation"
 	case d.sizes.headSize > 128:
 		return "the model's heads are wider than 128"
 	}

@@ -44,10 +44,10 @@ func (d *design) cycleLimits() backend.Limits {
 		rows, chunk = 8192, 512
 	}
 	slots := d.config.Slots
-	rows = max(min(rows, slots*d.model.Context), slots)
+	rows = max(min(rows, slots*d.positions()), slots)
 	return backend.Limits{
 		Slots: slots, Rows: rows, Picks: rows + slots, TopEntries: max(d.model.Vocab, 32*rows),
-		TableEntries: slots*backend.PagesFor(d.model.Context) + rows, Chunk: min(chunk, rows), MicroBatches: 1,
+		TableEntries: slots*backend.PagesFor(d.positions()) + rows, Chunk: min(chunk, rows), MicroBatches: 1,
 	}
 }
 
@@ -88,13 +88,13 @@ func (d *design) workBuffers(b *buffers) []need {
 	s, l := d.sizes, d.limits
 	rows, operand := l.Picks+spareRows, d.operandBytes()
 	needs := []need{
-		{"plan", &b.plan, 4 * d.mostPlanWords(), false},
+		{"plan", &b.plan, 4 * (d.mostPlanWords() + d.keptTableWords()), false},
 		{"residual", &b.residual, rows * s.width * 4, false},
 		{"normed", &b.normed, rows * s.width * operand, false},
 		{"queries", &b.queries, rows * s.attentionWidth * operand, false},
 		{"attended", &b.attended, rows * s.attentionWidth * operand, false},
 		{"hidden", &b.hidden, rows * s.inner * operand, false},
-		{"history", &b.history, l.Slots * (d.model.Context + 1) * 4, true},
+		{"history", &b.history, l.Slots * (d.positions() + 1) * 4, true},
 	}
 	if !d.answers() {
 		return needs
@@ -117,7 +117,10 @@ func (d *design) fixedBytes() int64 {
 	return total
 }
 
-func (d *design) leastPages() int { return backend.PagesFor(d.model.Context) + 1 }
+// positions returns the most positions of a sequence.
+func (d *design) positions() int { return d.config.Positions(d.model) }
+
+func (d *design) leastPages() int { return d.config.LeastPages(d.model) }
 
 func (d *design) leastBytes() int64 {
 	return d.fixedBytes() + int64(d.leastPages())*int64(d.end-d.first)*d.pageBytes()
@@ -138,15 +141,19 @@ func (d *design) fitKV() error {
 	pageBytes := int64(blocks) * d.pageBytes()
 	if least := d.leastBytes(); least > memory {
 		return fmt.Errorf("%w: the model needs %d bytes on %s (%s), and %d are available; "+
-			"use smaller weights, or split it over several devices",
+			"use smaller weights or a shorter context, or split it over several devices",
 			backend.ErrNoDevice, least, d.device.ID, d.device.Name, memory)
 	}
 	// OpenCL does not say how much memory is free, so half is left to others.
 	free := memory - d.fixedBytes()
 	pages := d.config.Pages(d.model, pageBytes, min(free/2, maxAlloc))
-	if d.kvBlocks = blocks; d.fuses() {
+	wholeContext, oneBuffer := backend.PagesFor(d.positions())+1, int(maxAlloc/pageBytes)
+	if d.config.KVBytes == 0 && int64(wholeContext)*pageBytes <= free {
+		pages = max(pages, wholeContext)
+	}
+	if d.kvBlocks = blocks; d.fuses() && wholeContext <= oneBuffer {
 		// KVBytes is only a cap, and a second KV buffer would turn the megakernels off.
-		pages = min(pages, int(maxAlloc/pageBytes))
+		pages = min(pages, oneBuffer)
 	}
 	d.limits.Pages = max(min(pages, int(free/pageBytes), int(maxAlloc/d.pageBytes())), d.leastPages())
 

@@ -62,10 +62,12 @@ func runPages(run *backend.Run) []int32 {
 	return run.Pages[:backend.PagesFor(run.Position+len(run.Tokens))]
 }
 
-func cyclePlanWords(c *backend.Cycle) int {
+func (d *design) cyclePlanWords(c *backend.Cycle) int {
 	pages := 0
 	for i := range c.Runs {
-		pages += len(runPages(&c.Runs[i]))
+		if !d.keepsTable(&c.Runs[i]) {
+			pages += len(runPages(&c.Runs[i]))
+		}
 	}
 	return planWords(c.Rows(), len(c.Picks), pages)
 }
@@ -84,14 +86,16 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
 	row := 0
 	for i := range c.Runs {
 		run := &c.Runs[i]
-		place := take(len(runPages(run)))
-		pages := recordsAt[int32](memory, place, len(runPages(run)))
-		for j := range pages {
-			pages[j] = run.Pages[j] * int32(b.kvBlocks)
+		var place int
+		if pages := runPages(run); b.keepsTable(run) {
+			place = b.tablePlace(run.Slot)
+		} else {
+			place = take(len(pages))
+			b.listPages(recordsAt[int32](memory, place, len(pages)), pages)
 		}
 		for j, token := range run.Tokens {
 			position := run.Position + j
-			rows[row] = planRow{token, int32(position), int32(run.Slot), int32(place), pages[position/backend.PageSize]}
+			rows[row] = planRow{token, int32(position), int32(run.Slot), int32(place), run.Pages[position/backend.PageSize] * int32(b.kvBlocks)}
 			row++
 		}
 	}
@@ -110,6 +114,13 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
 		o.reportWords += b.timestampCount()
 	}
 	return o
+}
+
+// listPages writes a page table as the kernels read it.
+func (d *design) listPages(list, pages []int32) {
+	for i, page := range pages {
+		list[i] = page * int32(d.kvBlocks)
+	}
 }
 
 func (b *Backend) usesFlashAttention(run *backend.Run) bool {
@@ -167,7 +178,8 @@ func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow,
 		row := &rows[p.Row]
 		*pick = planPick{}
 		if p.Want == backend.WantSample {
-			s := &b.samplers[row.slot]
+			s := &b.slots[row.slot]
+			s.sampledIn = b.submitted
 			key := backend.DrawKey(s.seed, int(row.position)+1)
 			*pick = s.settings
 			pick.keyLow, pick.keyHigh = uint32(key), uint32(key>>32)

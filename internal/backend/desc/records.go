@@ -60,7 +60,3 @@ func recordsAt[Record any](memory []byte, word, count int) []Record {
 	bytes := memory[4*word : 4*(word+count*wordsOf[Record]())]
 	return unsafe.Slice((*Record)(unsafe.Pointer(unsafe.SliceData(bytes))), count)
 }
-
-func bytesOf[Word int32 | float32](words []Word) []byte {
-	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(words))), 4*len(words))
-}

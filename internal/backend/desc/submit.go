@@ -15,6 +15,7 @@ type submission struct {
 	cycle *backend.Cycle
 	planSummary
 	up, down pinned // the plan, then any input; the report or the output
+	updates  slotUpdates
 	done     cl.Event
 	fused    bool // it holds a share of the device's lock
 	complete bool
@@ -29,10 +30,8 @@ func (b *Backend) submit(c *backend.Cycle) error {
 	if err := b.chooseQueue(c.Profile); err != nil {
 		return err
 	}
-	for i := 0; i < len(c.Starts) && b.answers(); i++ {
-		if err := b.start(&c.Starts[i]); err != nil {
-			return err
-		}
+	if err := b.awaitSlots(c); err != nil {
+		return err
 	}
 	if len(b.spare) == 0 {
 		b.spare = append(b.spare, new(submission))
@@ -40,9 +39,13 @@ func (b *Backend) submit(c *backend.Cycle) error {
 	s := b.spare[len(b.spare)-1]
 	b.spare, b.inFlight = b.spare[:len(b.spare)-1], append(b.inFlight, s)
 	s.cycle, s.complete, c.Stalled = c, false, false
+	b.submitted++
+	if err := b.updateSlots(s); err != nil {
+		return err
+	}
 
 	streamWords := c.Rows() * b.sizes.width
-	upWords := cyclePlanWords(c)
+	upWords := b.cyclePlanWords(c)
 	if !b.embeds() {
 		upWords += streamWords
 	}
@@ -95,6 +98,7 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 		input := s.up.memory[len(plan):][:4*s.rows*b.sizes.width]
 		s.note(q.EnqueueWriteBuffer(m.residual, false, 0, input, s.timeline.mark(backend.Upload, 0)))
 	}
+	b.enqueueUpdates(s)
 	pageBytes := int64(b.kvBlocks) * b.pageBytes()
 	for _, c := range s.cycle.Copies {
 		for _, kv := range m.kv {
@@ -180,4 +184,5 @@ func (s *submission) release(queue *cl.CommandQueue) {
 	s.timeline.release()
 	s.up.release(queue)
 	s.down.release(queue)
+	s.updates.release(queue)
 }

@@ -18,7 +18,9 @@ var ErrWrong = errors.New("wrong answers")
 // CPU back end. It overwrites slots and KV pages, so it comes before any other use.
 // After an error the back end should be closed.
 func Check(b backend.Backend, checkpoint *model.Checkpoint, config backend.Config) error {
-	s := newSuite(checkpoint.Config(), b.Info().Limits)
+	m := checkpoint.Config()
+	m.Context = config.Positions(m)
+	s := newSuite(m, b.Info().Limits)
 	reference, err := NewReference(context.Background(), checkpoint, config, s.texts)
 	if err != nil {
 		return fmt.Errorf("computing the right answers on the device cpu: %w", err)

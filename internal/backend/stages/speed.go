@@ -24,7 +24,7 @@ func Speed(m model.Config, config backend.Config, open func(backend.Config) (bac
 	}
 	defer func() { err = errors.Join(err, b.Close()) }()
 
-	rows := min(probeRows, m.Context, b.Info().Rows)
+	rows := min(probeRows, config.Positions(m), b.Info().Rows)
 	run := backend.Run{Tokens: make([]int32, rows)}
 	for page := range backend.PagesFor(rows) {
 		run.Pages = append(run.Pages, int32(page))
