@@ -93,7 +93,7 @@ func (m *Model) generate(ctx context.Context, request *Request, yield func(Chunk
 			return err
 		}
 		for _, score := range output.Scores {
-			g.promptScores[score.Position].judge(score)
+			g.promptScores[score.Position].judge(&score)
 		}
 		for _, token := range output.Tokens {
 			if err := ctx.Err(); err != nil {

@@ -17,6 +17,7 @@ func (m *Model) prompt(ctx context.Context, p passage, scored bool) (ids []int32
 			ErrTooLong, len(p.text), limit)
 	}
 	count := 0
+	ids = make([]int32, 0, min(len(p.ids)+len(p.text)/3+1, limit)) // seldom too few
 	add := func(token TokenScore) {
 		if count++; count <= limit {
 			if ids = append(ids, token.Token); scored {

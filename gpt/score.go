@@ -53,7 +53,7 @@ type TokenScore struct {
 	Top     []Candidate
 }
 
-func (t *TokenScore) judge(score pipe.Score) {
+func (t *TokenScore) judge(score *pipe.Score) {
 	t.Scored, t.LogProb, t.Rank, t.Entropy, t.Top = true, score.LogProb, score.Rank, score.Entropy, score.Top
 }
 
@@ -113,7 +113,7 @@ func (m *Model) score(ctx context.Context, request *ScoreRequest, yield func(Tok
 		if err != nil {
 			return err
 		}
-		if !w.add(token) {
+		if !w.add(token.Token, token.Offset) {
 			return w.err
 		}
 	}
@@ -133,5 +133,5 @@ func (m *Model) checkScoring(request *ScoreRequest) error {
 	case request.Top < 0 || request.Top > m.config.Vocab:
 		return fmt.Errorf("%w: Top is %d; it must be from 0 to the vocabulary's size, %d", ErrInvalid, request.Top, m.config.Vocab)
 	}
-	return m.pipe.Stats().Err
+	return nil
 }

@@ -22,16 +22,16 @@ const (
 // it becomes a job, and the jobs' scores are yielded in order.
 type windows struct {
 	ctx   context.Context
-	pipe  *pipe.Pipe
+	model *Model
 	yield func(TokenScore, error) bool
 
 	size, stride int // in tokens
 	top          int
 	ahead        int // most jobs at once
 
-	ids     []int32      // the window being filled
-	fresh   []TokenScore // its last tokens: those that no earlier window scored
-	running []window     // oldest first
+	ids     []int32  // the window being filled
+	fresh   []piece  // its last tokens: those that no earlier window scored
+	running []window // oldest first
 	started bool
 	err     error
 }
@@ -39,7 +39,17 @@ type windows struct {
 // A window is a job in the pipe, with the tokens that await its scores.
 type window struct {
 	stream *pipe.Stream
-	tokens []TokenScore
+	tokens []piece
+}
+
+// A piece is what must be remembered of a token until its score comes.
+type piece struct {
+	id     int32
+	offset int
+}
+
+func (w *windows) unscored(p piece) TokenScore {
+	return TokenScore{Token: p.id, Text: w.model.spelling(p.id), Offset: p.offset}
 }
 
 func (m *Model) newWindows(ctx context.Context, request *ScoreRequest, yield func(TokenScore, error) bool) *windows {
@@ -50,8 +60,11 @@ func (m *Model) newWindows(ctx context.Context, request *ScoreRequest, yield fun
 	if request.Top > 0 {
 		ahead = max(1, min(ahead, maxCandidates/size/request.Top))
 	}
+	const bytesPerToken = 3 // fewer than most text has, so that the lists seldom grow
+	text := len(request.Tokens) + len(request.Text)/bytesPerToken + 1
+	before := len(request.ContextTokens) + len(request.Context)/bytesPerToken + 1
 	return &windows{
-		ctx: ctx, pipe: m.pipe, yield: yield,
+		ctx: ctx, model: m, yield: yield, ids: make([]int32, 0, min(before+text, size)), fresh: make([]piece, 0, min(text, size)),
 		size: size, stride: cmp.Or(request.Stride, size/2), top: request.Top, ahead: ahead,
 	}
 }
@@ -66,14 +79,18 @@ func (w *windows) push(id int32) {
 
 // add appends a token that wants a score. Like the methods below, it reports
 // false when the consumer has left or err is set.
-func (w *windows) add(token TokenScore) bool {
-	w.push(token.Token)
-	w.fresh = append(w.fresh, token)
+func (w *windows) add(id int32, offset int) bool {
+	w.push(id)
+	w.fresh = append(w.fresh, piece{id, offset})
 	return len(w.ids) < w.size || w.submit()
 }
 
 // finish scores the last, partial window and yields all that is left.
 func (w *windows) finish() {
+	if !w.started && len(w.fresh) == 0 {
+		w.err = w.model.Stats().Err // an empty text never reaches the pipe, which would refuse it if closed
+		return
+	}
 	more := len(w.fresh) == 0 || w.submit()
 	for more && len(w.running) > 0 {
 		more = w.drainOldest()
@@ -83,7 +100,7 @@ func (w *windows) finish() {
 func (w *windows) submit() bool {
 	job := pipe.Job{Prompt: w.ids, ScoreFrom: max(1, len(w.ids)-len(w.fresh)), Top: w.top, Continues: w.started}
 	var stream *pipe.Stream
-	if stream, w.err = w.pipe.Run(w.ctx, job); w.err != nil {
+	if stream, w.err = w.model.pipe.Run(w.ctx, job); w.err != nil {
 		return false
 	}
 	w.running = append(w.running, window{stream, w.fresh})
@@ -91,7 +108,7 @@ func (w *windows) submit() bool {
 	// The text's first token may have nothing before it. It is yielded only now,
 	// so that a refusal comes before any result.
 	if first := &w.running[0]; len(first.tokens) == len(w.ids) && !job.Continues {
-		if !w.yield(first.tokens[0], nil) {
+		if !w.yield(w.unscored(first.tokens[0]), nil) {
 			return false
 		}
 		first.tokens = first.tokens[1:]
@@ -106,9 +123,9 @@ func (w *windows) drainOldest() bool {
 		if output, w.err = oldest.stream.Next(); w.err != nil {
 			return false
 		}
-		for i, score := range output.Scores {
-			token := tokens[i]
-			token.judge(score)
+		for i := range output.Scores {
+			token := w.unscored(tokens[i])
+			token.judge(&output.Scores[i])
 			if w.err = w.ctx.Err(); w.err != nil || !w.yield(token, nil) {
 				return false
 			}

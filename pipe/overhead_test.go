@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 
 	"go.uber.org/zap"
@@ -18,10 +19,13 @@ type instant struct {
 	onWait func()
 }
 
+// Its limits are a large GPU's.
+
 func (instant) Info() backend.Info {
-	return backend.Info{Limits: backend.Limits{Slots: 64, Pages: 4096, Rows: 512, Picks: 512, TopEntries: 50, TableEntries: 4096, Chunk: 64, Depth: 2}}
+	return backend.Info{Limits: backend.Limits{Slots: 64, Pages: 4096, Rows: 16384, Picks: 16384, TopEntries: 50, TableEntries: 1 << 15, Chunk: 512, Depth: 2}}
 }
 func (instant) Submit(*backend.Cycle) error { return nil }
+func (instant) Flush() error                { return nil }
 func (instant) Close() error                { return nil }
 
 func (d instant) Wait(c *backend.Cycle) error {
@@ -69,6 +73,45 @@ func TestADecodeCycleAllocatesNothing(t *testing.T) {
 	// The count is the whole process's, so it may include a few of the runtime's.
 	if count := after.Mallocs - before.Mallocs; count > 20 {
 		t.Errorf("900 cycles made %d allocations", count)
+	}
+}
+
+// BenchmarkCalls reports all that the host spends on some calls that are made at
+// once, each on a goroutine of its own, from Run to the last result.
+func BenchmarkCalls(b *testing.B) {
+	for _, c := range []struct {
+		name          string
+		calls, length int
+		job           Job
+	}{
+		{"score", 16, 1024, Job{ScoreFrom: 1}},
+		{"score", 512, 32, Job{ScoreFrom: 1}},
+		{"first token", 1, 128, Job{Samples: 1, MaxTokens: 1}},
+	} {
+		b.Run(fmt.Sprintf("%s %dx%d", c.name, c.calls, c.length), func(b *testing.B) {
+			p := instant{onWait: func() {}}.start()
+			defer p.Close()
+			jobs := several(c.calls, func(i int) Job {
+				c.job.Prompt = prompt(i, c.length)
+				return c.job
+			})
+			call := func(job Job) {
+				s, err := p.Run(b.Context(), job)
+				for err == nil {
+					_, err = s.Next()
+				}
+			}
+			b.ReportAllocs()
+			for b.Loop() {
+				var others sync.WaitGroup
+				for _, job := range jobs[1:] {
+					others.Go(func() { call(job) })
+				}
+				call(jobs[0])
+				others.Wait()
+			}
+			b.ReportMetric(float64(p.Stats().Cycles)/float64(b.N), "cycles/op")
+		})
 	}
 }
 

@@ -19,11 +19,11 @@
 //	scheduler_prefix.go   it skips what another has computed
 //	scheduler_batch.go    its rows are planned into a cycle
 //	scheduler_retire.go   the cycle's results go to its stream
+//	scheduler_end.go      it ends, or is cancelled
 //	stream.go             the caller reads them
 package pipe
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -49,7 +49,7 @@ type Pipe struct {
 	batches  []*batch // submitted and not yet retired, oldest first
 	spare    []*batch // for reuse
 	lastPick []int32  // the tokens of a run whose input was sampled on the device, and is not known here yet
-	traffic  traffic
+	burst    burst
 
 	wake         chan struct{} // tells an idle scheduler that there may be work
 	arrivals     atomic.Int64  // jobs accepted so far
@@ -59,14 +59,16 @@ type Pipe struct {
 
 	// mu guards the rest, and every task and sequence. It is never held while
 	// the device is called, so Run, Stats and cancellation never wait for it.
-	mu    sync.Mutex
-	tasks map[*task]struct{} // those that have not ended
-	clock float64            // virtual time, in rows; see scheduler_queue.go
+	mu      sync.Mutex
+	tasks   []*task                    // those that have not ended, in no order
+	watches map[<-chan struct{}]*watch // of their contexts, by Done
+	clock   float64                    // virtual time, in rows; see scheduler_queue.go
 	// The tasks that could start a sequence: those that sample, and the others.
 	forSlots, forRows queue
 	waiting           int         // tasks with a sequence that waits for room
 	limited           int         // those of them that MaxWaiting counts
 	running           []*sequence // those that hold pages, by prefillDeadline
+	slots             []*sequence // those that sample, by slot; nil for a free one
 	freeSlots         []int       // a stack
 	crowdedOut        bool        // the last cycle's decode rows left no room for a prompt
 	kvPool            *kv.Pool
@@ -87,7 +89,8 @@ func start(device backend.Backend, info Info, config Config) *Pipe {
 		lastPick:   []int32{backend.LastPick},
 		wake:       make(chan struct{}, 1),
 		done:       make(chan struct{}),
-		tasks:      make(map[*task]struct{}),
+		watches:    make(map[<-chan struct{}]*watch),
+		slots:      make([]*sequence, info.MaxRunning),
 		kvPool:     kv.New(info.Pages, cachedPages(info, config)),
 	}
 	for slot := info.MaxRunning - 1; slot >= 0; slot-- {
@@ -107,21 +110,16 @@ func (p *Pipe) Run(ctx context.Context, job Job) (*Stream, error) {
 		return nil, err
 	}
 	t.stream = Stream{pipe: p, task: t, ctx: ctx, ready: make(chan struct{}, 1)}
-	unwatch := func() bool { return false }
-	if ctx.Done() != nil {
-		// This takes the context's lock, so it comes before Pipe.mu.
-		unwatch = context.AfterFunc(ctx, func() { p.cancel(t, ctx.Err()) })
+	if err := ctx.Err(); err != nil {
+		return nil, err
 	}
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	t.unwatch = unwatch
-	if err = cmp.Or(ctx.Err(), p.err); err == nil {
-		err = p.enqueue(t)
+	if p.err != nil {
+		return nil, p.err
 	}
-	if err != nil {
-		t.ended = true
-		unwatch()
+	if err := p.enqueue(t); err != nil {
 		return nil, err
 	}
 	return &t.stream, nil
@@ -181,8 +179,8 @@ func (p *Pipe) deviceLost(err error) {
 // scheduler to leave.
 func (p *Pipe) shutDown(err error) {
 	p.err = err
-	for t := range p.tasks {
-		p.end(t, err)
+	for len(p.tasks) > 0 {
+		p.end(p.tasks[0], err)
 	}
 	p.reclaim()
 	p.wakeScheduler()

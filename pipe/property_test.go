@@ -155,7 +155,7 @@ func checkIdle(t *testing.T, p *Pipe) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	queued := len(p.tasks) + len(p.forSlots) + len(p.forRows)
+	queued := len(p.tasks) + len(p.watches) + len(p.forSlots) + len(p.forRows)
 	if len(slices.Compact(slices.Sorted(slices.Values(p.freeSlots)))) != p.info.MaxRunning || queued != 0 || p.limited != 0 || p.slotlessRows.Load() != 0 {
 		t.Errorf("left behind: free slots %v, %d queued, %d counted", p.freeSlots, queued, p.limited)
 	}

@@ -83,6 +83,9 @@ func (s *Sampling) checkNumbers() error {
 }
 
 func (s *Sampling) bias(vocab, sampled int) ([]backend.Bias, error) {
+	if len(s.Bias) == 0 {
+		return nil, nil
+	}
 	ids := slices.Sorted(maps.Keys(s.Bias))
 	if err := checkIDs("Bias", ids, vocab); err != nil {
 		return nil, err

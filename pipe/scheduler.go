@@ -80,7 +80,7 @@ func (p *Pipe) submit(b *batch) error {
 		}
 	}
 	b.stamp(&b.Submitted)
-	if large && p.arrivals.Load() > b.arrivals {
+	if large && b.DecodeRows == 0 && p.arrivals.Load() > b.arrivals {
 		p.linger(lingerLimit)
 	}
 	return nil

@@ -1,11 +1,9 @@
 package pipe
 
 // This file is admission. It gives slots and KV pages to the sequences of the tasks
-// whose turn it is, and takes them back. Callers hold Pipe.mu, except where a
-// function takes it.
+// whose turn it is, and takes them back. Callers hold Pipe.mu.
 
 import (
-	"io"
 	"slices"
 	"sort"
 	"time"
@@ -33,9 +31,10 @@ func (p *Pipe) mayRun(t *task) bool {
 	if t.Samples > 0 {
 		return len(p.freeSlots) > 0
 	}
-	slotless := len(p.running) - (p.limits.Slots - len(p.freeSlots))
-	return slotless < p.limits.Slots || p.slotlessRows.Load() < int64((p.info.QueueDepth+1)*p.limits.Rows)
+	return len(p.running)-p.slotsInUse() < len(p.slots) || p.slotlessRows.Load() < int64((p.info.QueueDepth+1)*p.limits.Rows)
 }
+
+func (p *Pipe) slotsInUse() int { return len(p.slots) - len(p.freeSlots) }
 
 // startSequence starts or resumes a task's next sequence, if there are pages for
 // the tokens that it has so far.
@@ -57,7 +56,8 @@ func (p *Pipe) startSequence(t *task) bool {
 	s.prefillDeadline = p.clock + float64(s.prefillEnd-s.planned)
 	if t.Samples > 0 {
 		s.slot, p.freeSlots = p.freeSlots[len(p.freeSlots)-1], p.freeSlots[:len(p.freeSlots)-1]
-		s.makeRoomToGrow()
+		p.slots[s.slot] = s
+		s.preallocate()
 	} else {
 		p.slotlessRows.Add(int64(t.rows))
 	}
@@ -84,7 +84,11 @@ func (t *task) nextSequence() *sequence {
 	if len(t.preempted) > 0 {
 		return t.preempted[0]
 	}
-	s := &sequence{task: t, sample: t.started, sampler: t.sampler, tokens: slices.Clip(t.Prompt), end: t.positions}
+	s := &t.first
+	if t.started > 0 {
+		s = new(sequence)
+	}
+	*s = sequence{task: t, sample: t.started, sampler: t.sampler, tokens: slices.Clip(t.Prompt), end: t.positions}
 	s.sampler.Seed += uint64(s.sample)
 	if t.Samples == 0 || t.skip[s.sample] {
 		s.promptOnly, s.end = true, t.rows
@@ -100,8 +104,8 @@ func (t *task) skipStopped() {
 	}
 }
 
-// makeRoomToGrow allocates for a sequence's next tokens, so that cycles seldom have to.
-func (s *sequence) makeRoomToGrow() {
+// preallocate makes room for a sequence's next tokens, so that cycles seldom have to.
+func (s *sequence) preallocate() {
 	const most = 1024 // a long context's worth would mostly go unused
 	tokens := min(s.end+1-len(s.tokens), most)
 	s.tokens, s.table.Pages = slices.Grow(s.tokens, tokens), slices.Grow(s.table.Pages, backend.PagesFor(tokens))
@@ -113,9 +117,9 @@ func (p *Pipe) reserve(s *sequence) (kv.Table, bool) {
 	t, positions := s.task, len(s.known())
 	// A page is left for each sequence that will grow, or the newcomer would soon be pre-empted.
 	spare := 0
-	if p.kvPool.Room() < backend.PagesFor(positions)+len(p.running) {
-		for _, other := range p.running {
-			if !other.leaving() && other.table.Positions() < other.end {
+	if inUse := p.slotsInUse(); inUse > 0 && p.kvPool.Room() < backend.PagesFor(positions)+inUse {
+		for _, other := range p.slots {
+			if other != nil && !other.leaving() && other.table.Positions() < other.end {
 				spare++
 			}
 		}
@@ -124,39 +128,6 @@ func (p *Pipe) reserve(s *sequence) (kv.Table, bool) {
 		return p.kvPool.Fork(&t.shared, (len(t.Prompt)-1)/backend.PageSize, positions, spare)
 	}
 	return p.kvPool.Reserve(s.reusable(), positions, spare)
-}
-
-// finish ends a sequence. Its slot and pages are held until reclaim finds that
-// no cycle in flight uses them.
-func (p *Pipe) finish(s *sequence) {
-	s.finished = true
-	// Positions computed past the end follow a token that was never accepted.
-	p.publish(s, min(s.computed, s.task.cacheable))
-	p.endIfComplete(s.task)
-}
-
-func (p *Pipe) endIfComplete(t *task) {
-	if t.pending() == 0 && !slices.ContainsFunc(t.running, func(s *sequence) bool { return !s.finished }) {
-		p.end(t, io.EOF)
-	}
-}
-
-// end ends a task and tells its reader why. Only the first call counts.
-func (p *Pipe) end(t *task, reason error) {
-	if t.ended {
-		return
-	}
-	t.ended, t.preempted = true, nil
-	delete(p.tasks, t)
-	p.requeue(t)
-	for _, s := range t.running {
-		if !s.finished {
-			p.finish(s)
-		}
-	}
-	t.unwatch()
-	t.stream.end(reason)
-	p.recordJob(t, reason)
 }
 
 // reclaim frees what finished and pre-empted sequences hold, and admits others.
@@ -193,53 +164,11 @@ func (p *Pipe) release(s *sequence) {
 	}
 	p.kvPool.Release(&s.table, keep)
 	if s.slot != backend.NoSlot {
-		p.freeSlots = append(p.freeSlots, s.slot)
+		p.slots[s.slot], p.freeSlots = nil, append(p.freeSlots, s.slot)
 	} else {
 		p.slotlessRows.Add(-int64(t.rows))
 	}
 	i := slices.Index(t.running, s)
 	t.running = slices.Delete(t.running, i, i+1)
 	p.requeue(t)
-}
-
-// cancel ends a task from outside the scheduler. It takes Pipe.mu.
-func (p *Pipe) cancel(t *task, reason error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if t.id != 0 && !t.ended {
-		p.end(t, reason)
-		p.reclaim()
-		p.wakeScheduler()
-	}
-}
-
-// stop ends one sample from outside the scheduler. It takes Pipe.mu.
-func (p *Pipe) stop(t *task, sample int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if t.ended || sample < 0 || sample >= t.Samples {
-		return
-	}
-	if sample >= t.started {
-		if t.skip == nil {
-			t.skip = make(map[int]bool)
-		}
-		t.skip[sample] = true
-		t.skipStopped()
-	}
-	stops := func(s *sequence) bool {
-		if s.sample == 0 && sample == 0 && len(s.tokens) == len(t.Prompt) {
-			s.promptOnly, s.end = true, t.rows // scores and forks still need the prompt
-			return false
-		}
-		return s.sample == sample && !s.finished
-	}
-	t.preempted = slices.DeleteFunc(t.preempted, stops)
-	if i := slices.IndexFunc(t.running, stops); i >= 0 {
-		p.finish(t.running[i])
-	}
-	p.requeue(t)
-	p.endIfComplete(t)
-	p.reclaim()
-	p.wakeScheduler()
 }

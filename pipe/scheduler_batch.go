@@ -5,6 +5,7 @@ package pipe
 // first. Callers hold Pipe.mu.
 
 import (
+	"slices"
 	"time"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -17,6 +18,7 @@ type batch struct {
 	parts        []part // one for each run
 	topEntries   int    // sum of the picks' Top
 	tableEntries int    // sum of the runs' pages
+	hasHidden    bool   // some pick wants a hidden state
 	arrivals     int64  // Pipe.arrivals when it was planned
 	cycleRecord
 }
@@ -39,9 +41,12 @@ func (b *batch) stamp(at *time.Time) {
 // reset empties the batch, and lets go of all that it points to.
 func (b *batch) reset() {
 	c := &b.cycle
-	c.Starts, c.Runs, c.Results, b.parts = emptied(c.Starts), emptied(c.Runs), emptied(c.Results), emptied(b.parts)
-	c.Copies, c.Picks, c.Spans = c.Copies[:0], c.Picks[:0], c.Spans[:0]
-	b.topEntries, b.tableEntries, b.cycleRecord = 0, 0, cycleRecord{}
+	if b.topEntries > 0 || b.hasHidden {
+		clear(c.Results)
+	}
+	c.Starts, c.Runs, b.parts = emptied(c.Starts), emptied(c.Runs), emptied(b.parts)
+	c.Copies, c.Picks, c.Results, c.Spans = c.Copies[:0], c.Picks[:0], c.Results[:0], c.Spans[:0]
+	b.topEntries, b.tableEntries, b.hasHidden, b.cycleRecord = 0, 0, false, cycleRecord{}
 }
 
 func emptied[T any](s []T) []T {
@@ -175,9 +180,15 @@ func (p *Pipe) planPrefill(b *batch, most int) (hadRoom bool) {
 func (p *Pipe) addPromptPicks(b *batch, s *sequence, most int) (rows int) {
 	t, c, limits := s.task, &b.cycle, &p.limits
 	end := min(s.prefillEnd, s.planned+most, (limits.TableEntries-b.tableEntries)*backend.PageSize)
-	lastOfPrompt, row := len(t.Prompt)-1, b.rows()
-	for position := s.planned; position < end; position++ {
-		// A sequence that was pre-empted computes rows again, but not their picks.
+	lastOfPrompt, first := len(t.Prompt)-1, b.rows()-s.planned // the row of position 0
+	position := s.planned
+	if t.Pooling != PoolMean {
+		// Most rows want nothing, or only a score. A sequence that was pre-empted
+		// computes rows again, but not their picks.
+		position = max(position, min(len(s.reusable()), end))
+		position += b.addScores(t.Prompt[min(position, lastOfPrompt)+1:], first+position, end-position, t.Top, limits)
+	}
+	for ; position < end; position++ {
 		fresh := position >= t.asked && position <= lastOfPrompt
 		score := fresh && t.ScoreFrom > 0 && position >= t.ScoreFrom-1 && position < lastOfPrompt
 		hidden := fresh && (t.Pooling == PoolMean || t.Pooling == PoolLast && position == lastOfPrompt)
@@ -194,18 +205,33 @@ func (p *Pipe) addPromptPicks(b *batch, s *sequence, most int) (rows int) {
 			break
 		}
 		if hidden {
-			c.Picks = append(c.Picks, backend.Pick{Want: backend.WantHidden, Row: row + rows})
+			c.Picks, b.hasHidden = append(c.Picks, backend.Pick{Want: backend.WantHidden, Row: first + position}), true
 		}
 		if score {
-			c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row + rows, Target: t.Prompt[position+1], Top: t.Top})
-			b.topEntries = topEntries
+			b.addScores(t.Prompt[position+1:], first+position, 1, t.Top, limits)
 		}
 		if sample {
-			b.addSample(s, row+rows)
+			b.addSample(s, first+position)
 		}
-		rows++
 	}
-	return rows
+	return position - s.planned
+}
+
+// addScores has up to most rows, from the given one on, each score one of the
+// targets. It returns the number that the cycle has room for.
+func (b *batch) addScores(targets []int32, row, most, top int, limits *backend.Limits) int {
+	c := &b.cycle
+	count := max(min(len(targets), most, limits.Picks-len(c.Picks)), 0)
+	if top > 0 {
+		count = min(count, (limits.TopEntries-b.topEntries)/top)
+	}
+	before := len(c.Picks)
+	c.Picks = slices.Grow(c.Picks, count)[:before+count]
+	for i, picks := 0, c.Picks[before:]; i < len(picks); i++ {
+		picks[i] = backend.Pick{Want: backend.WantScore, Row: row + i, Target: targets[i], Top: top}
+	}
+	b.topEntries += count * top
+	return count
 }
 
 // addChunk adds rows of a prompt, after their picks, and offers their pages to others.

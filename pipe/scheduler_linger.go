@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	lingerGap    = 25 * time.Microsecond  // it stops when no call has come for so long
+	lingerGap    = 100 * time.Microsecond // it stops when no call has come for so long
 	lingerLimit  = 500 * time.Microsecond // or after so long in all
 	lingerYields = 1000                   // or after so many turns, where the clock is coarse
 	// lingerLoaded is the limit while an idle device has more than a chunk of texts
@@ -17,29 +17,30 @@ const (
 	lingerLoaded = 150 * time.Microsecond
 )
 
-// traffic tells a lone caller from a crowd.
-type traffic struct {
-	arrivals int64 // when the scheduler last fell idle
-	lone     bool  // only one job had come since the time before
+// A burst is the calls between two times at which the scheduler was idle. The last
+// one's size is the guess at the next one's, so a caller that is alone each time is
+// never kept waiting, nor is a batch that is complete.
+type burst struct {
+	before   int64 // Pipe.arrivals when it began
+	expected int64
 }
 
-// idle waits for work. A caller that was alone last time is not kept waiting for others.
+// idle waits for work.
 func (p *Pipe) idle() {
-	if n := p.arrivals.Load(); n != p.traffic.arrivals {
-		p.traffic = traffic{n, n == p.traffic.arrivals+1}
+	if n := p.arrivals.Load(); n != p.burst.before {
+		p.burst = burst{before: n, expected: n - p.burst.before}
 	}
-	<-p.wake
-	if arrived := p.arrivals.Load() - p.traffic.arrivals; arrived > 1 || arrived == 1 && !p.traffic.lone {
+	if <-p.wake; p.arrivals.Load() != p.burst.before {
 		p.linger(lingerLoaded)
 	}
 }
 
-// linger yields until calls stop coming. It takes no longer than loaded once more
-// than a chunk of texts has come.
+// linger yields until the expected calls have come, or calls stop coming. It takes
+// no longer than loaded once there is more than a chunk of texts.
 func (p *Pipe) linger(loaded time.Duration) {
 	began, seen := time.Now(), p.arrivals.Load()
 	var lastArrival time.Duration
-	for range lingerYields {
+	for turn := 0; turn < lingerYields && seen-p.burst.before != p.burst.expected; turn++ {
 		runtime.Gosched() // a timer would take far longer than the gap
 		now := time.Since(began)
 		if arrivals := p.arrivals.Load(); arrivals != seen {

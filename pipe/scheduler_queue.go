@@ -21,6 +21,7 @@ import (
 func (p *Pipe) enqueue(t *task) error {
 	t.id, t.queuedAt = p.arrivals.Add(1), time.Now()
 	if t.rows == 0 {
+		p.track(t)
 		p.end(t, io.EOF)
 		return nil
 	}
@@ -36,7 +37,7 @@ func (p *Pipe) enqueue(t *task) error {
 		p.requeue(t)
 		return fmt.Errorf("%w: the line of waiting calls is at its limit of %d; try again later", ErrBusy, limit)
 	}
-	p.tasks[t] = struct{}{}
+	p.track(t)
 	p.wakeScheduler()
 	return nil
 }

@@ -320,6 +320,31 @@ func TestEndingAJobDoesNotWaitForTheDevice(t *testing.T) {
 	}
 }
 
+func TestAContextCancelsAllItsJobsAndNoOther(t *testing.T) {
+	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, _ *fake) {
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		contexts := []context.Context{ctx, t.Context(), context.WithoutCancel(ctx)}
+		job := generation(0, 5, 20)
+		var streams []*Stream
+		for i := range 12 {
+			s, _ := p.Run(contexts[i%3], job)
+			streams = append(streams, s)
+		}
+		cancel()
+		for i, s := range streams {
+			if i%3 > 0 {
+				expect(t, s, job)
+			} else if _, err := drain(s); !errors.Is(err, context.Canceled) {
+				t.Errorf("job %d ended with %v", i, err)
+			}
+		}
+		if s := p.Stats(); s.GeneratedTokens != 8*20 {
+			t.Errorf("%+v", s)
+		}
+	})
+}
+
 func TestALostDeviceFailsAllThatFollows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		device := newFake(t, roomyLimits(), 1024)

@@ -25,9 +25,10 @@ type task struct {
 	reusable  int             // leading positions that no pick needs, so that cached ones serve
 	cacheable int             // leading positions that are worth caching once it has ended
 
-	id      int64 // from 1, once it is accepted
-	stream  Stream
-	unwatch func() bool // stops watching the context
+	id     int64
+	stream Stream
+	index  int    // in Pipe.tasks
+	watch  *watch // nil if its context cannot end
 
 	deadline float64 // of its next sequence, on Pipe.clock
 	place    int     // in its queue, from 1; 0 if it is in none
@@ -44,6 +45,10 @@ type task struct {
 	asked  int       // leading positions whose scores and hidden states have been planned
 	scores scoreLog  // that have been computed
 	pooled []float64 // sum of the hidden states so far
+
+	// Most tasks have one sequence, which so needs no allocation under Pipe.mu.
+	first        sequence
+	firstRunning [1]*sequence
 
 	queuedAt, startedAt, firstOutputAt time.Time
 	reused, scored, generated          int
@@ -127,6 +132,7 @@ func newTask(job Job, m model.Config, config Config) (*task, error) {
 	}
 	t := &task{Job: job, sampler: sampler}
 	t.Prompt, t.EndTokens, t.Sampling = slices.Clone(job.Prompt), sortedSet(job.EndTokens), Sampling{}
+	t.running = t.firstRunning[:0]
 
 	length := len(job.Prompt)
 	t.reusable = length - 1
