@@ -169,6 +169,10 @@ func (f *fake) Wait(c *backend.Cycle) error {
 	}
 	f.queue, f.planned = f.queue[1:], f.planned[1:]
 	f.compute(c)
+	// Single rows are fused, but for one that stalls.
+	if c.Method, c.Stalled = backend.Fused, c.Runs[0].Position == 7; c.Stalled || c.Rows() > 1 {
+		c.Method = backend.Coils
+	}
 	return f.call('W')
 }
 

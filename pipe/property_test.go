@@ -14,7 +14,10 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/model"
 )
 
 var trafficSeeds = flag.Int("traffic-seeds", 400, "how many random scenarios TestRandomTraffic plays")
@@ -37,6 +40,73 @@ func TestRandomTraffic(t *testing.T) {
 		if seen.counts[outcome] == 0 {
 			t.Errorf("no scenario met %v", outcome)
 		}
+	}
+}
+
+// paced is a back end whose cycles take cycleLength on synctest's clock.
+type paced struct{ keptOpen }
+
+func (d paced) Wait(c *backend.Cycle) error {
+	time.Sleep(cycleLength)
+	return d.Backend.Wait(c)
+}
+
+// TestTrafficUnderPressureChangesNoBit plays the same callers on the CPU back end,
+// with penalties and KV pages for one and a half sequences.
+func TestTrafficUnderPressureChangesNoBit(t *testing.T) {
+	const contextSize, pages = 96, 9
+	checkpoint := randomModel(t, model.Config{Vocab: toyVocab, Context: contextSize, Width: 40, Heads: 2, Blocks: 2, Inner: 50})
+	for _, weights := range []model.Precision{model.F32, model.F16, model.Int8} {
+		config := Config{Device: cpuID, Threads: 1, Weights: weights, MaxRunning: 4, Logger: zap.NewNop()}
+		device, info, err := (&loader{thisMachine(), checkpoint, config}).load()
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer device.Close()
+		var preemptions, reused int64
+		for seed := range *trafficSeeds / 10 {
+			synctest.Test(t, func(t *testing.T) {
+				r := rand.New(rand.NewPCG(uint64(seed), uint64(weights)))
+				callers := make([]caller, 2+r.IntN(10))
+				alone := start(keptOpen{device}, info, Config{NoPrefixReuse: true})
+				for i := range callers {
+					c := randomCaller(r, contextSize)
+					c.job.Sampling = randomSampling(r)
+					if c.want, err = drain(mustRun(t, alone, c.job)); err != nil {
+						t.Error(err)
+					}
+					callers[i] = c
+				}
+				alone.Close()
+
+				tight := info
+				tight.Pages, tight.QueueDepth = pages, 1+r.IntN(3)
+				p := start(paced{keptOpen{device}}, tight, Config{NoPrefixReuse: r.IntN(4) == 0})
+				defer p.Close()
+				var wg sync.WaitGroup
+				for _, c := range callers {
+					wg.Go(func() { _ = c.call(t, p) })
+				}
+				wg.Wait()
+				time.Sleep(time.Hour)
+				checkIdle(t, p)
+				preemptions, reused = preemptions+p.Stats().Preemptions, reused+p.Stats().ReusedTokens
+			})
+			if t.Failed() {
+				t.Fatalf("%v, seed %d", weights, seed)
+			}
+		}
+		if t.Logf("%v: %d pre-emptions, %d tokens reused", weights, preemptions, reused); preemptions == 0 || reused == 0 {
+			t.Error("the scenarios need both")
+		}
+	}
+}
+
+func randomSampling(r *rand.Rand) Sampling {
+	maybe := func(x float64) float64 { return x * float64(r.IntN(2)) }
+	return Sampling{
+		Temperature: maybe(1), TopK: r.IntN(10), Seed: new(r.Uint64()), Bias: map[int32]float64{r.Int32N(toyVocab): maybe(2)},
+		RepetitionPenalty: maybe(1.3), PresencePenalty: maybe(0.7), FrequencyPenalty: maybe(0.4),
 	}
 }
 
@@ -85,7 +155,8 @@ func playTraffic(t *testing.T, r *rand.Rand, seen *outcomes) {
 	closing := r.IntN(6) == 0
 	for range 1 + r.IntN(16) {
 		c := randomCaller(r, contextSize)
-		c.mayBeClosed, c.mayBeLost = closing, device.failAt > 0
+		c.want, c.mayBeClosed, c.mayBeLost = oracle(c.job, contextSize), closing, device.failAt > 0
+		c.mayNotBeFinite = slices.Contains(c.job.Prompt, toyPoison)
 		wg.Go(func() { seen.add(c.call(t, p)) })
 	}
 	if delay := someCycles(r, 60); r.IntN(4) == 0 {
@@ -167,11 +238,12 @@ func someCycles(r *rand.Rand, most int) time.Duration {
 
 // A caller is a job and what its owner does with it.
 type caller struct {
-	job                    Job
-	arrival, delay, pause  time.Duration
-	action                 int // taken after delay
-	sample                 int // for stopOne
-	mayBeClosed, mayBeLost bool
+	job                                    Job
+	arrival, delay, pause                  time.Duration
+	action                                 int // taken after delay
+	sample                                 int // for stopOne
+	want                                   Output
+	mayBeClosed, mayBeLost, mayNotBeFinite bool
 }
 
 const (
@@ -233,7 +305,7 @@ func (c caller) call(t *testing.T, p *Pipe) error {
 		got.Embedding = append(got.Embedding, out.Embedding...)
 		time.Sleep(c.pause)
 	}
-	c.compare(t, got, oracle(c.job, p.info.Model.Context), errors.Is(err, io.EOF))
+	c.compare(t, got, c.want, errors.Is(err, io.EOF))
 	return c.allowed(t, err, false)
 }
 
@@ -243,7 +315,7 @@ func (c caller) allowed(t *testing.T, err error, mayBeBusy bool) error {
 		ErrBusy:          mayBeBusy,
 		ErrClosed:        c.mayBeClosed || c.action == closeStream,
 		ErrDeviceLost:    c.mayBeLost,
-		ErrNotFinite:     slices.Contains(c.job.Prompt, toyPoison),
+		ErrNotFinite:     c.mayNotBeFinite,
 		context.Canceled: c.action == cancelContext,
 	} {
 		if allowed && errors.Is(err, outcome) {

@@ -345,6 +345,16 @@ func TestAContextCancelsAllItsJobsAndNoOther(t *testing.T) {
 	})
 }
 
+func TestStatsCountCyclesByMethod(t *testing.T) {
+	onFake(t, roomyLimits(), Config{}, func(t *testing.T, p *Pipe, _ *fake) {
+		job := generation(0, 5, 10)
+		expect(t, mustRun(t, p, job), job)
+		if s := p.Stats(); s.Cycles != 10 || s.FusedCycles != 8 || s.CoilCycles != 2 || s.Stalls != 1 {
+			t.Errorf("%+v", s)
+		}
+	})
+}
+
 func TestALostDeviceFailsAllThatFollows(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		device := newFake(t, roomyLimits(), 1024)

@@ -27,7 +27,6 @@ type app struct {
 	model     string
 	synthetic string      // replaces model, for commands that call addSyntheticFlag
 	options   gpt.Options // a command may change these before it calls open
-	kvMiB     int
 	offline   bool
 	json      bool
 	logLevel  zapcore.Level
@@ -45,7 +44,7 @@ func (a *app) addCommonFlags(flags *pflag.FlagSet) {
 	flags.Var(atLeast(&o.Stages, 0), "stages", "split the blocks into so many stages (default: one for each device)")
 	flags.IntSliceVar(&o.StageBlocks, "stage-blocks", nil, "the `counts` of blocks in each stage, such as 8,4 (default: balanced)")
 	flags.Var(atLeast(&o.Context, 0), "context", "most tokens of a prompt and its output (default: the model's, or what fits in memory)")
-	flags.Var(atLeast(&a.kvMiB, 0), "kv-mib", "MiB for keys and values (default: a full context for each sequence)")
+	flags.Var(mebibytesFlag{&o.KVBytes}, "kv-mib", "MiB for keys and values (default: a full context for each sequence)")
 	flags.StringVar(&o.CacheDir, "cache-dir", "", "`folder` for compiled kernels and tuning (default: gptpipe in the user's cache)")
 	flags.BoolVar(&a.offline, "offline", false, "never download")
 	flags.BoolVar(&a.json, "json", false, "print JSON, one object a line")
@@ -82,7 +81,6 @@ func (a *app) open(ctx context.Context) (*gpt.Model, error) {
 	stop := context.AfterFunc(ctx, func() { checkpoint.Close() }) // cuts the loading short
 	defer stop()
 	options := a.options
-	options.KVBytes = int64(a.kvMiB) << 20
 	if options.Logger == nil {
 		options.Logger = a.logger()
 	}

@@ -37,6 +37,19 @@ func (f intFlag) Set(text string) error {
 	return nil
 }
 
+// A mebibytesFlag is a whole number of MiB, which is stored as bytes.
+type mebibytesFlag struct{ bytes *int64 }
+
+func (f mebibytesFlag) Type() string   { return "int" }
+func (f mebibytesFlag) String() string { return strconv.FormatInt(*f.bytes>>20, 10) }
+
+func (f mebibytesFlag) Set(text string) error {
+	var n int
+	err := atLeast(&n, 0).Set(text)
+	*f.bytes = int64(n) << 20
+	return err
+}
+
 type floatFlag struct {
 	value       *float64
 	least, most float64

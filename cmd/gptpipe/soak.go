@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"go.uber.org/zap"
 
 	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/command/soak"
@@ -24,17 +23,18 @@ func (a *app) soakCommand() *cobra.Command {
 		Short: "Qualify a device and its driver under concurrent use",
 		Long: `Qualify a device and its driver. In each run, a process of its own, one goroutine
 generates while others score, embed, sample, cancel and drive the garbage collector.
-A quarter of the runs close the model in mid-flight. Results must equal those of the
-same work done alone. A run whose log does not prove that calls overlapped is void,
-and is replaced. The exit status is 0 only if all counted runs passed.`,
+A quarter of the runs close the model in mid-flight, and a quarter have so few KV
+pages that sequences are pre-empted. Results must equal those of the same work done
+alone. A run whose log does not prove that calls overlapped is void, and is replaced.
+The exit status is 0 only if all counted runs passed.`,
 		Example: "  gptpipe soak --device opencl --runs 100 --log soak-logs\n  gptpipe soak --audit soak-logs",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, flags := command.Context(), command.Flags()
 			switch {
 			case child != "":
-				return soak.Child(child, func(logger *zap.Logger, noPrefixReuse bool) (*gpt.Model, error) {
-					a.options.Logger, a.options.NoPrefixReuse = logger, noPrefixReuse
+				return soak.Child(child, func(adjust func(*gpt.Options)) (*gpt.Model, error) {
+					adjust(&a.options)
 					return a.open(ctx)
 				})
 			case flags.Changed("audit") && (audit == "" || flags.Changed("log") || flags.Changed("runs")):

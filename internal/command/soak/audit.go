@@ -34,6 +34,8 @@ type Report struct {
 	Void     int `json:"void"`
 	Failed   int `json:"failed"`
 	Warnings int `json:"warnings"` // that the library logged
+	// Preemptions is the number of times that a sequence was pre-empted.
+	Preemptions int64 `json:"preemptions"`
 	// Difference is the most by which a log-probability differed from its value
 	// alone.
 	Difference float64   `json:"largest_difference"`
@@ -128,6 +130,9 @@ func (a *auditor) add(log *runLog) Verdict {
 	v := Verdict{Arm: arm, Log: log.path}
 	v.Outcome, v.Reason = a.judge(log)
 	a.report.Warnings += log.warnings
+	if log.end != nil {
+		a.report.Preemptions += log.end.Preemptions
+	}
 	if v.Outcome != Passed {
 		a.report.Findings = append(a.report.Findings, v)
 	}
@@ -195,8 +200,14 @@ func (l *runLog) fault() error {
 }
 
 // overlap is nil if some reader's whole call lay between the generator's stamps,
-// on another thread.
+// on another thread. Under pressure the proof is that a sequence was pre-empted.
 func (l *runLog) overlap() error {
+	if l.plan.Arm == Pressure {
+		if l.end.Preemptions == 0 {
+			return errors.New("no sequence was pre-empted")
+		}
+		return nil
+	}
 	i := slices.IndexFunc(l.calls, func(c call) bool { return c.Task == generator })
 	if i < 0 {
 		return errors.New("nothing was generated")

@@ -57,6 +57,9 @@ func TestAuditJudgesFromLogsAlone(t *testing.T) {
 		"closed in flight":          {func(l *runLog) { l.plan.Arm, l.calls[0].Ending = Close, closed }, Passed},
 		"closed too late":           {func(l *runLog) { l.plan.Arm = Close }, Void},
 		"closed before any reader":  {func(l *runLog) { l.plan.Arm, l.calls[0].Ending, l.calls[1].Ending = Close, closed, closed }, Void},
+		"pre-empted":                {func(l *runLog) { l.plan.Arm, l.end.Preemptions = Pressure, 1 }, Passed},
+		"never pre-empted":          {func(l *runLog) { l.plan.Arm = Pressure }, Void},
+		"wrong once pre-empted":     {func(l *runLog) { l.plan.Arm, l.end.Preemptions, l.calls[0].Tokens[2] = Pressure, 1, 9 }, Failed},
 		"closed by nobody":          {func(l *runLog) { l.calls[0].Ending = closed }, Failed},
 		"cancelled by nobody":       {func(l *runLog) { l.calls[1].Ending = cancelled }, Failed},
 		"call failed":               {func(l *runLog) { l.calls[2].Ending = "error: device lost" }, Failed},
@@ -100,7 +103,7 @@ func TestAuditNamesWhatIsWrongWithTheLogs(t *testing.T) {
 	for want, edit := range map[string]func([]byte) []byte{
 		"run-0001.jsonl":    nil, // taken away
 		"not a soak's log":  func([]byte) []byte { return []byte("notes\n") },
-		"version 2":         replace(`"version":1`, `"version":2`),
+		"version 3":         replace(`"version":2`, `"version":3`),
 		"is the log of run": replace(`"run":1`, `"run":2`),
 		"is damaged":        func(data []byte) []byte { return data[:len(data)-9] },
 	} {

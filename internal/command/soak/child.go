@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -10,17 +11,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
 // maxCancelAfter is the most tokens that the cancelled call waits for.
 const maxCancelAfter = 4
 
-// Open opens the model to be soaked, with a logger and with prefix reuse off if
-// so told.
-type Open func(logger *zap.Logger, noPrefixReuse bool) (*gpt.Model, error)
+// pressureContext is the context in the pressure arm, whose KV cache holds one
+// such sequence and a page. Every task but the generator fits it.
+const pressureContext = 64
+
+// Open opens the model to be soaked, once adjust has set the options that a run needs.
+type Open func(adjust func(*gpt.Options)) (*gpt.Model, error)
 
 // Child does the run whose log is at path.
 func Child(path string, open Open) (err error) {
@@ -34,7 +36,12 @@ func Child(path string, open Open) (err error) {
 	}
 	defer func() { err = errors.Join(err, w.close()) }()
 	alone := log.plan.Arm == Alone
-	m, err := open(w.library(), alone)
+	m, err := open(func(o *gpt.Options) {
+		o.Logger, o.NoPrefixReuse = w.library(), alone
+		if log.plan.Arm == Pressure {
+			o.Context, o.KVBytes = min(cmp.Or(o.Context, pressureContext), pressureContext), 1
+		}
+	})
 	if err != nil {
 		return err
 	}
@@ -43,7 +50,7 @@ func Child(path string, open Open) (err error) {
 	c := &child{workload: workload{m, alone}, plan: log.plan, log: w, origin: time.Now()}
 	if alone {
 		c.call(c.generator(0, func(int) {}))
-		for _, reader := range c.readers(maxCancelAfter) {
+		for _, reader := range append(c.readers(maxCancelAfter), c.penalised()...) {
 			c.call(reader)
 		}
 	} else {
@@ -107,6 +114,9 @@ func (c *child) together() {
 	var wg sync.WaitGroup
 	tokens, rounds := c.plan.Tokens, max(c.plan.Tokens/leastTokens, 1)
 	readers := c.readers(1 + rng.IntN(maxCancelAfter))
+	if c.plan.Arm == Pressure {
+		tokens, readers = 0, append(readers, c.penalised()...)
+	}
 	returned := make(chan struct{}, len(readers)*rounds)
 	for _, reader := range readers {
 		start := cues[rng.IntN(len(cues))]
@@ -204,7 +214,7 @@ func (c *child) finish() end {
 	runtime.ReadMemStats(&memory)
 	e := end{
 		Calls: int(c.calls.Load()), StatsReads: c.statsReads, Collections: memory.NumGC,
-		Running: stats.Running, PagesUsed: stats.PagesUsed, AfterClose: ending(err),
+		Running: stats.Running, PagesUsed: stats.PagesUsed, Preemptions: stats.Preemptions, AfterClose: ending(err),
 	}
 	if c.closeErr != nil {
 		e.CloseError = c.closeErr.Error()

@@ -32,7 +32,7 @@ func (a *auditor) compare(log *runLog) error {
 func (a *auditor) compareCall(got call, arm Arm) error {
 	want := a.alone[got.Task]
 	// These two ask for all the tokens that fit, and are cut short.
-	openEnded := got.Task == canceller || got.Task == generator && arm == Close
+	openEnded := got.Task == canceller || got.Task == generator && (arm == Close || arm == Pressure)
 	sizes := func(c call) [3]int { return [3]int{len(c.Tokens), len(c.LogProbs), len(c.Embedding)} }
 	if got.Ending == finished && !openEnded && sizes(got) != sizes(want) {
 		return fmt.Errorf("%v tokens, log-probabilities and elements, and alone %v", sizes(got), sizes(want))

@@ -14,7 +14,8 @@ import (
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
-const logVersion = 1
+// logVersion 2 added the pressure arm.
+const logVersion = 2
 
 // A log is JSON, one event a line. The parent writes the first line and the
 // last. The child writes each of its own at once, so a crash loses none.
@@ -84,6 +85,7 @@ type end struct {
 	Collections uint32 `json:"collections"`
 	Running     int    `json:"running"`
 	PagesUsed   int    `json:"pages_used"`
+	Preemptions int64  `json:"preemptions"`
 	CloseError  string `json:"close_error"`
 	AfterClose  string `json:"after_close"` // the ending of a further call
 }
@@ -143,7 +145,7 @@ type runLog struct {
 	damage   error // the first line that could not be read
 }
 
-// readLog fails only for a file that is no log of this version.
+// readLog fails only for a file that is no log of a known version.
 func readLog(path string) (*runLog, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
@@ -173,10 +175,10 @@ func readLog(path string) (*runLog, error) {
 		}
 	}
 	switch log.plan.Version {
-	case logVersion:
+	case 1, logVersion:
 		return log, nil
 	case 0:
 		return nil, fmt.Errorf("%s is not a soak's log: it has no plan", path)
 	}
-	return nil, fmt.Errorf("%s is a log of version %d, and this program reads version %d", path, log.plan.Version, logVersion)
+	return nil, fmt.Errorf("%s is a log of version %d, and this program reads up to version %d", path, log.plan.Version, logVersion)
 }

@@ -25,6 +25,8 @@ const (
 	Alone Arm = "alone" // one call at a time, for the results that the others must give
 	Mixed Arm = "mixed" // all calls at once
 	Close Arm = "close" // the same, and the model is closed under them
+	// Pressure adds long calls with penalties, and has KV pages for about one of them.
+	Pressure Arm = "pressure"
 )
 
 // maxVoids is the number of void runs in a row that stops an arm.
@@ -32,7 +34,7 @@ const maxVoids = 3
 
 // Options describe a soak.
 type Options struct {
-	Runs int    // to count, over both arms
+	Runs int    // to count, over all arms
 	Dir  string // for the logs; it must hold none yet
 	// Command starts a process that calls [Child] with a path, which is appended.
 	Command []string
@@ -44,11 +46,14 @@ type Options struct {
 
 // quota returns an arm's share of the runs.
 func quota(arm Arm, runs int) int {
-	closing := (runs + 2) / 4
-	if arm == Close {
+	closing, pressure := (runs+2)/4, (runs+1)/4
+	switch arm {
+	case Close:
 		return closing
+	case Pressure:
+		return pressure
 	}
-	return runs - closing
+	return runs - closing - pressure
 }
 
 // Run does the runs and returns their audit. If ctx ends it, the report covers
@@ -72,7 +77,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 		return Report{}, err
 	}
 	number := 0
-	for _, arm := range []Arm{Mixed, Close} {
+	for _, arm := range []Arm{Mixed, Close, Pressure} {
 		for a.wants(arm) && ctx.Err() == nil {
 			number++
 			log, err := o.launch(ctx, plan{Run: number, Arm: arm, Tokens: len(a.alone[generator].Tokens)})

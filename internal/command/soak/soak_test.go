@@ -10,8 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
@@ -34,21 +32,23 @@ func testChild(device, mishap, path string) error {
 		return err
 	}
 	seed := uint64(1)
-	open := func(logger *zap.Logger, noPrefixReuse bool) (*gpt.Model, error) {
+	open := func(adjust func(*gpt.Options)) (*gpt.Model, error) {
 		checkpoint, err := model.Random(model.Config{
 			Vocab: 1031, Context: 1024, Width: 128, Heads: 2, Blocks: 2, Inner: 512, Epsilon: 1e-5,
 		}, seed)
 		if err != nil {
 			return nil, err
 		}
-		return gpt.New(context.Background(), checkpoint, &gpt.Options{
+		options := &gpt.Options{
 			CacheDir: filepath.Dir(path), // not the user's, which may hold tuning
-			Device:   device, Logger: logger, NoPrefixReuse: noPrefixReuse, MaxRunning: 8,
-		})
+			Device:   device, MaxRunning: 8,
+		}
+		adjust(options)
+		return gpt.New(context.Background(), checkpoint, options)
 	}
 	switch first := log.plan.Run == 1; {
 	case mishap == "crash" && first:
-		return Child(path, func(*zap.Logger, bool) (*gpt.Model, error) { panic("the driver gave up") })
+		return Child(path, func(func(*gpt.Options)) (*gpt.Model, error) { panic("the driver gave up") })
 	case mishap == "hang":
 		time.Sleep(time.Hour)
 	case mishap == "quit" && first:
@@ -67,7 +67,7 @@ func inTurn(path string, p plan, open Open) error {
 	if err != nil {
 		return err
 	}
-	m, err := open(nil, false)
+	m, err := open(func(*gpt.Options) {})
 	if err != nil {
 		return err
 	}
@@ -113,7 +113,7 @@ func TestSoakPasses(t *testing.T) {
 					passed[v.Arm]++
 				}
 			}
-			if report := soak(t, o); report.Err() != nil || passed[Mixed] != 2 || passed[Close] != 1 {
+			if report := soak(t, o); report.Err() != nil || passed[Mixed] != 1 || passed[Close] != 1 || passed[Pressure] != 1 {
 				t.Errorf("%v: %+v, and by arm %v", report.Err(), report, passed)
 			}
 		})

@@ -100,6 +100,28 @@ func (w workload) readers(cancelAfter int) []task {
 	return tasks
 }
 
+// penalised returns two long samples whose every token depends on which earlier
+// ones were sampled, as must still be known after a pre-emption.
+func (w workload) penalised() (tasks []task) {
+	for i, name := range []string{"penalise", "penalise and bias"} {
+		request := gpt.Request{
+			Tokens: w.ids(uint64(5+i), 9), MaxTokens: 40,
+			Sampling: gpt.Sampling{Temperature: 1, Seed: new(uint64(2 + i)), PresencePenalty: 1.5, FrequencyPenalty: 2},
+		}
+		if i > 0 {
+			// Favoured tokens come again, so that the penalties decide.
+			request.Sampling.Bias = map[int32]float64{}
+			for _, id := range request.Tokens {
+				request.Sampling.Bias[id] = 20
+			}
+		}
+		tasks = append(tasks, task{name, func(ctx context.Context, c *call) error {
+			return w.generate(ctx, c, request, func(int) bool { return true })
+		}})
+	}
+	return tasks
+}
+
 func (w workload) score(ctx context.Context, c *call, request gpt.ScoreRequest) error {
 	for score, err := range w.model.Score(ctx, request) {
 		if err != nil {
@@ -127,7 +149,7 @@ func (w workload) generate(ctx context.Context, c *call, request gpt.Request, mo
 			continue
 		}
 		if w.alone {
-			c.Margins = append(c.Margins, margin(chunk, request.Sampling, len(request.Tokens)+len(c.Tokens)))
+			c.Margins = append(c.Margins, margin(chunk, request.Sampling, len(request.Tokens), c.Tokens))
 		}
 		c.Tokens, c.LogProbs = append(c.Tokens, chunk.Token), append(c.LogProbs, chunk.LogProb)
 		if !more(len(c.Tokens)) {
@@ -139,11 +161,16 @@ func (w workload) generate(ctx context.Context, c *call, request gpt.Request, mo
 
 // margin returns how far the chosen token led the next best: only where that is small
 // may rounding choose another. At a temperature of 1 the margin includes each
-// token's noise; see [backend.Sampler].
-func margin(chunk gpt.Chunk, s gpt.Sampling, position int) float32 {
+// token's bias, its penalty for the earlier samples, and its noise; see [backend.Sampler].
+func margin(chunk gpt.Chunk, s gpt.Sampling, promptLength int, earlier []int32) float32 {
+	position, counts := promptLength+len(earlier), map[int32]float64{}
+	for _, id := range earlier {
+		counts[id]++
+	}
 	scores := []float64{-math.MaxFloat32 / 2}
 	for _, candidate := range chunk.Top {
-		score := float64(candidate.LogProb)
+		n := counts[candidate.ID]
+		score := float64(candidate.LogProb) + s.Bias[candidate.ID] - min(n, 1)*s.PresencePenalty - n*s.FrequencyPenalty
 		if s.Temperature != 0 {
 			key := backend.DrawKey(*s.Seed+uint64(chunk.Sample), position)
 			score -= math.Log(-math.Log(float64(backend.Uniform(key, candidate.ID))))
