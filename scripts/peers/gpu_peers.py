@@ -1,145 +1,103 @@
-"""Run `gptpipe bench` beside transformers and compiled PyTorch on one CUDA card.
+"""Run `gptpipe bench` beside compiled PyTorch and transformers on one CUDA card.
 
 All take GPT-2 small's shape, with random f16 weights, and the workloads of
 `gptpipe bench`. It prints a Markdown table of tokens a second. Beside the
 engines stands the card's ceiling: its read bandwidth over the weights' bytes for
-decode, and its rate in a large f16 matrix product for prefill and score.
+decode, and its rate in a large f16 GEMM for prefill and score.
 
     python scripts/peers/gpu_peers.py --gptpipe ./gptpipe
 """
 
 import argparse
 import json
+import multiprocessing
+import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
 import torch
-from cpu_peers import DECODE_PROMPT, DECODE_TOKENS, rate
-from transformers import GPT2Config, GPT2LMHeadModel
+from compiled_gpt2 import BLOCKS, VOCAB, WIDTH, prepare
+from cpu_peers import DECODE_PROMPT, DECODE_TOKENS
 
-STREAMS, TEXTS, TEXT_TOKENS = 32, 16, 1024
-WORK = ("decode", "batch", "prefill", "score")
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    workload: str  # of gptpipe bench
+    texts: int
+    length: int  # 1 for decoding
+
+    @property
+    def tokens(self) -> int:
+        return self.texts * (DECODE_TOKENS if self.length == 1 else self.length)
+
+
+WORK = (
+    Work("Decode, one stream", "decode", 1, 1),
+    Work("Decode, 32 streams", "batch", 32, 1),
+    Work("Prefill 1 × 128", "prefill", 1, 128),
+    Work("Prefill 1 × 1,024", "prefill", 1, 1024),
+    Work("Score 16 × 1,024", "score", 16, 1024),
+    Work("Score 512 × 32", "score", 512, 32),
+)
 
 
 def gpu_rate(count: int, run: Callable[[], object]) -> float:
-    def to_the_end() -> None:
+    """Return a median rate as `gptpipe bench` does: over a second, after a warm-up."""
+    seconds: list[float] = []
+    while len(seconds) < 4 or sum(seconds[1:]) < 1:
+        start = time.perf_counter()
         run()
         torch.cuda.synchronize()
-
-    return rate(count, to_the_end)
-
-
-def random_ids(rows: int, columns: int) -> torch.Tensor:
-    return torch.randint(50000, (rows, columns), device="cuda")
+        seconds.append(time.perf_counter() - start)
+    return count / statistics.median(seconds[1:])
 
 
-def transformers_rates(model: Any) -> dict[str, float]:
-    def generate(streams: int) -> float:
-        ids = random_ids(streams, DECODE_PROMPT)
-        options = {
-            "attention_mask": torch.ones_like(ids),
-            "min_new_tokens": DECODE_TOKENS,
-            "max_new_tokens": DECODE_TOKENS,
-            "do_sample": False,
-            "pad_token_id": 0,
-        }
-        return gpu_rate(streams * DECODE_TOKENS, lambda: model.generate(ids, **options))
+def compiled_peer(work: Work, parent: Connection) -> None:
+    """Compile in a process of its own, and then time the work when told to."""
+    torch.set_grad_enabled(False)
+    run = prepare(work.texts, work.length, work.workload == "score")
+    torch.cuda.synchronize()
+    parent.send("compiled")
+    parent.recv()
+    parent.send(gpu_rate(work.tokens, run))
 
-    texts = random_ids(TEXTS, TEXT_TOKENS)
-    return {
-        "decode": generate(1),
-        "batch": generate(STREAMS),
-        "prefill": gpu_rate(TEXT_TOKENS, lambda: model(texts[:1], logits_to_keep=1)),
-        "score": gpu_rate(texts.numel(), lambda: model(texts, labels=texts)),
+
+def transformers_rate(model: Any, work: Work) -> float:
+    length = DECODE_PROMPT if work.length == 1 else work.length
+    ids = torch.randint(50000, (work.texts, length), device="cuda")
+    if work.workload == "score":
+        return gpu_rate(work.tokens, lambda: model(ids, labels=ids))
+    if work.workload == "prefill":
+        return gpu_rate(work.tokens, lambda: model(ids, logits_to_keep=1))
+    options = {
+        "attention_mask": torch.ones_like(ids),
+        "min_new_tokens": DECODE_TOKENS,
+        "max_new_tokens": DECODE_TOKENS,
+        "do_sample": False,
+        "pad_token_id": 0,
     }
+    return gpu_rate(work.tokens, lambda: model.generate(ids, **options))
 
 
-class Decoder:
-    """One greedy step over a fixed cache, with nothing left on the host."""
-
-    def __init__(self, model: Any, streams: int) -> None:
-        self.body = model.transformer
-        config = model.config
-        length = DECODE_PROMPT + DECODE_TOKENS
-        shape = (streams, config.n_head, length, config.n_embd // config.n_head)
-        self.cache = [
-            [torch.zeros(shape, dtype=torch.half, device="cuda") for _ in "kv"]
-            for _ in self.body.h
-        ]
-        self.layers = [
-            [
-                (layer.weight.T.contiguous(), layer.bias.data)
-                for layer in (h.attn.c_attn, h.attn.c_proj, h.mlp.c_fc, h.mlp.c_proj)
-            ]
-            for h in self.body.h
-        ]
-        self.positions = torch.arange(length, device="cuda")
-
-    def step(self, tokens: torch.Tensor, position: torch.Tensor) -> torch.Tensor:
-        functional = torch.nn.functional
-        x = self.body.wte(tokens) + self.body.wpe(position)
-        seen = (self.positions <= position).view(1, 1, 1, -1)
-        for h, (qkv, out, up, down), (keys, values) in zip(
-            self.body.h, self.layers, self.cache, strict=True
-        ):
-            parts = functional.linear(h.ln_1(x), *qkv)
-            q, k, v = parts.view(len(x), 3, keys.shape[1], 1, -1).unbind(1)
-            keys[:, :, position], values[:, :, position] = k, v
-            if len(x) == 1:  # as plain sums, which the compiler fuses
-                scores = (q * keys).float().sum(-1) * q.shape[-1] ** -0.5
-                weights = scores.masked_fill(~seen[:, :, 0], -torch.inf).softmax(-1)
-                attended = (weights[..., None] * values).sum(2).half()
-            else:
-                attended = functional.scaled_dot_product_attention(
-                    q, keys, values, seen
-                )
-            x = x + functional.linear(attended.reshape(x.shape), *out)
-            hidden = functional.linear(h.ln_2(x), *up)
-            x = x + functional.linear(
-                functional.gelu(hidden, approximate="tanh"), *down
-            )
-        return functional.linear(self.body.ln_f(x), self.body.wte.weight).argmax(-1)
-
-
-def graph_rate(model: Any, streams: int, compiled: bool) -> float:
-    """Replay the step as a CUDA graph. The prompt is not computed, nor timed."""
-    step: Callable[..., torch.Tensor] = Decoder(model, streams).step
-    if compiled:
-        options: dict[str, Any] = {"coordinate_descent_tuning": True}
-        step = torch.compile(step, fullgraph=True, options=options)
-    tokens = random_ids(streams, 1)[:, 0]
-    position = torch.tensor([DECODE_PROMPT], device="cuda")
-    for _ in range(3):
-        step(tokens, position)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        tokens.copy_(step(tokens, position))
-        position.add_(1)
-
-    def decode() -> None:
-        position.fill_(DECODE_PROMPT)
-        for _ in range(DECODE_TOKENS):
-            graph.replay()
-
-    return gpu_rate(streams * DECODE_TOKENS, decode)
-
-
-def ceilings(config: Any, report: Any) -> dict[str, float]:
+def gemm_flops() -> float:
     size = 8192
     matrix = torch.randn(size, size, dtype=torch.half, device="cuda")
-    flops = gpu_rate(10 * 2 * size**3, lambda: [matrix @ matrix for _ in range(10)])
-    width = config.n_embd
-    coils = config.n_layer * (24 * width**2 + 2 * TEXT_TOKENS * width)
-    steps = report["read_gb_s"] * 1e9 / report["weight_bytes"]
-    print(f"{report['read_gb_s']:,.0f} GB/s, {flops / 1e12:.0f} TFLOP/s")
-    return {
-        "decode": steps,
-        "batch": STREAMS * steps,
-        "prefill": flops / coils,
-        "score": flops / (coils + 2 * width * config.vocab_size),
-    }
+    return gpu_rate(10 * 2 * size**3, lambda: [matrix @ matrix for _ in range(10)])
+
+
+def ceiling(work: Work, flops: float, steps: float) -> float:
+    """Return tokens a second, given the card's FLOP/s and its passes over the weights."""
+    if work.length == 1:
+        return work.texts * steps
+    token = BLOCKS * (24 * WIDTH**2 + 2 * work.length * WIDTH)
+    token += 2 * WIDTH * VOCAB if work.workload == "score" else 0
+    return min(flops / token, work.tokens * steps)
 
 
 def main() -> None:
@@ -150,30 +108,40 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA card")
 
-    command = [args.gptpipe, "bench", "--json", "--synthetic", "gpt2"]
-    report = json.loads(subprocess.check_output([*command, "--device", args.device]))
-    print(f"{report['description']}; torch {torch.__version__}", flush=True)
+    def bench(*flags: str) -> Any:
+        command = [args.gptpipe, "bench", "--json", "--synthetic", "gpt2", *flags]
+        return json.loads(subprocess.check_output([*command, "--device", args.device]))
 
-    torch.manual_seed(0)
+    spawn, peers = multiprocessing.get_context("spawn"), []
+    for work in WORK:
+        ours, theirs = spawn.Pipe()
+        spawn.Process(target=compiled_peer, args=(work, theirs)).start()
+        theirs.close()
+        peers.append(ours)
+    from transformers import GPT2Config, GPT2LMHeadModel  # which the children spare
+
     torch.set_grad_enabled(False)
     model: Any = GPT2LMHeadModel(GPT2Config())
     model = model.half().cuda().eval()
-    columns = {
-        "gptpipe": {work: report[f"{work}_tok_s"] for work in WORK},
-        "transformers": transformers_rates(model),
-        "PyTorch, CUDA graph": {
-            "decode": graph_rate(model, 1, compiled=False),
-            "batch": graph_rate(model, STREAMS, compiled=False),
-        },
-        "with torch.compile": {"decode": graph_rate(model, 1, compiled=True)},
-        "Ceiling": ceilings(model.config, report),
-    }
-    print("| Work | " + " | ".join(columns) + " | gptpipe's share |")
-    print("|---" * (len(columns) + 2) + "|")
-    for work in WORK:
-        cells = [f"{c[work]:,.0f}" if work in c else "" for c in columns.values()]
-        share = columns["gptpipe"][work] / columns["Ceiling"][work]
-        print(f"| {work} | {' | '.join(cells)} | {share:.0%} |")
+    for peer in peers:
+        peer.recv()
+
+    report, flops = bench("--only", "read"), gemm_flops()
+    steps = report["read_gb_s"] * 1e9 / report["weight_bytes"]
+    print(f"{report['description']}; torch {torch.__version__}")
+    print(f"{report['read_gb_s']:,.0f} GB/s, {flops / 1e12:.0f} TFLOP/s")
+    print("| Work | gptpipe | Compiled PyTorch | transformers | Ceiling | Ratio |")
+    print("|---" * 6 + "|")
+    for work, peer in zip(WORK, peers, strict=True):
+        flags = ["--only", work.workload, "--batch", str(min(work.texts, 32))]
+        if work.length > 1:
+            flags += ["--texts", str(work.texts), "--prompt-tokens", str(work.length)]
+        own = bench(*flags)[f"{work.workload}_tok_s"]
+        peer.send("run")
+        others = [peer.recv(), transformers_rate(model, work)]
+        cells = [f"{r:,.0f}" for r in (own, *others, ceiling(work, flops, steps))]
+        print(f"| {work.title} | {' | '.join(cells)} | {own / max(others):.2f} |")
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":
