@@ -16,12 +16,15 @@ const cacheMagic = "gptpipe OpenCL binary 1\n"
 // A cacheEntry is the path of one program's binary.
 type cacheEntry string
 
-func newCacheEntry(dir string, d *Device, source, options string) cacheEntry {
+func newCacheEntry(dir string, d *Device, source, options string, edited bool) cacheEntry {
 	key := sha256.New()
 	for _, part := range []string{
 		cacheMagic, d.Platform.Name, d.Platform.Version, d.Vendor, d.Name, d.Version, d.DriverVersion, options, source,
 	} {
 		fmt.Fprintf(key, "%d:%s", len(part), part)
+	}
+	if edited {
+		fmt.Fprint(key, "edited")
 	}
 	return cacheEntry(filepath.Join(dir, fmt.Sprintf("%x.clbin", key.Sum(nil))))
 }

@@ -23,21 +23,43 @@ type Program struct {
 // includes are not part of that key. Processes may share the folder. An entry
 // that cannot be read, used or written costs a compilation, never an error.
 func (c *Context) BuildProgram(source, options, cacheDir string) (*Program, error) {
+	return c.BuildEditedProgram(source, options, cacheDir, nil)
+}
+
+// BuildEditedProgram is [Context.BuildProgram], but passes the compiler's binary
+// through edit, unless that is nil, and loads the result. It is for drivers whose
+// binaries are text, as NVIDIA's PTX is. The cache keeps the edited binary, so the
+// same source must always be edited in the same way.
+func (c *Context) BuildEditedProgram(source, options, cacheDir string, edit func(binary []byte) ([]byte, error)) (*Program, error) {
 	defer c.driver.signals.Protect()()
-	if cacheDir == "" {
-		return c.buildSource(source, options)
-	}
-	entry := newCacheEntry(cacheDir, c.device, source, options)
-	if binary, ok := entry.load(); ok {
-		if p, err := c.buildBinary(binary, options); err == nil {
-			return p, nil
+	var entry cacheEntry
+	if cacheDir != "" {
+		entry = newCacheEntry(cacheDir, c.device, source, options, edit != nil)
+		if binary, ok := entry.load(); ok {
+			if p, err := c.buildBinary(binary, options); err == nil {
+				p.cached = true
+				return p, nil
+			}
 		}
 	}
 	p, err := c.buildSource(source, options)
-	if err != nil {
-		return nil, err
+	if err != nil || entry == "" && edit == nil {
+		return p, err
 	}
-	if binary, err := p.binary(); err == nil {
+	binary, err := p.binary()
+	if edit != nil {
+		p.Release()
+		if err == nil {
+			binary, err = edit(binary)
+		}
+		if err == nil {
+			p, err = c.buildBinary(binary, options)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	if entry != "" && err == nil {
 		_ = entry.store(binary) // a cache that is read-only or full only costs time
 	}
 	return p, nil
@@ -55,6 +77,9 @@ func (c *Context) buildSource(source, options string) (*Program, error) {
 }
 
 func (c *Context) buildBinary(binary []byte, options string) (*Program, error) {
+	if len(binary) == 0 {
+		return nil, errors.New("the program's binary is empty")
+	}
 	f := c.driver.frame()
 	defer f.free()
 	f.sizes = [6]uintptr{c.device.handle, uintptr(len(binary)), hold(f, &binary[0])}
@@ -63,7 +88,7 @@ func (c *Context) buildBinary(binary []byte, options string) (*Program, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.build(&Program{context: c, handle: handle, cached: true}, options)
+	return c.build(&Program{context: c, handle: handle}, options)
 }
 
 // build compiles p, and releases it if that fails.

@@ -47,7 +47,7 @@ func TestCacheServesOnlyTheSameOptions(t *testing.T) {
 func TestDamagedCacheEntryIsRebuilt(t *testing.T) {
 	r, dir := newRig(t), t.TempDir()
 	r.buildAndRun(dir, 2, false)
-	entry := newCacheEntry(dir, r.device, optionSource, "-DFACTOR=2")
+	entry := newCacheEntry(dir, r.device, optionSource, "-DFACTOR=2", false)
 	good, err := os.ReadFile(string(entry))
 	r.must(err)
 	flipped := bytes.Clone(good)
@@ -74,12 +74,12 @@ func TestCacheKeyCoversSourceOptionsDeviceAndDriver(t *testing.T) {
 	p := &Platform{}
 	seen := map[cacheEntry]bool{}
 	for i, entry := range []cacheEntry{
-		newCacheEntry("", &Device{Platform: p}, "", ""),
-		newCacheEntry("", &Device{Platform: p}, "x", ""),
-		newCacheEntry("", &Device{Platform: p}, "", "x"),
-		newCacheEntry("", &Device{Platform: p, Name: "x"}, "", ""),
-		newCacheEntry("", &Device{Platform: p, DriverVersion: "x"}, "", ""),
-		newCacheEntry("", &Device{Platform: &Platform{Version: "x"}}, "", ""),
+		newCacheEntry("", &Device{Platform: p}, "", "", false),
+		newCacheEntry("", &Device{Platform: p}, "x", "", false),
+		newCacheEntry("", &Device{Platform: p}, "", "x", false),
+		newCacheEntry("", &Device{Platform: p, Name: "x"}, "", "", false),
+		newCacheEntry("", &Device{Platform: p, DriverVersion: "x"}, "", "", false),
+		newCacheEntry("", &Device{Platform: &Platform{Version: "x"}}, "", "", false),
 	} {
 		if seen[entry] {
 			t.Errorf("case %d has the key of an earlier one", i)
@@ -109,4 +109,36 @@ func TestReadersNeverSeePartOfACacheEntry(t *testing.T) {
 	if entries, _ := os.ReadDir(dir); len(entries) != 1 {
 		t.Errorf("the folder holds %v", entries)
 	}
+}
+
+func TestAnEditedBinaryIsWhatIsLoadedAndCached(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	other, err := r.context.BuildProgram(optionSource, "-DFACTOR=5", "")
+	r.must(err)
+	defer other.Release()
+	replacement, err := other.binary()
+	r.must(err)
+
+	refusal := errors.New("no edit")
+	if _, err := r.context.BuildEditedProgram(optionSource, "-DFACTOR=2", dir, func([]byte) ([]byte, error) {
+		return nil, refusal
+	}); !errors.Is(err, refusal) {
+		t.Errorf("a failed edit gives %v", err)
+	}
+
+	edits := 0
+	for range 2 {
+		r.program, err = r.context.BuildEditedProgram(optionSource, "-DFACTOR=2", dir, func([]byte) ([]byte, error) {
+			edits++
+			return replacement, nil
+		})
+		r.must(err)
+		b := r.buffer(make([]byte, 4))
+		r.add(b, 1, nil)
+		if got := r.read(b)[0]; got != 5 || edits != 1 {
+			t.Errorf("got %d after %d edits, want 5 after 1", got, edits)
+		}
+		r.program.Release()
+	}
+	r.buildAndRun(dir, 2, false) // a plain build does not meet the edited entry
 }
