@@ -1,8 +1,7 @@
 // A coil: the work of one transformer block. It is these four matmuls in order,
-// with attention between the first two:
-//
-//   ops/flash_attention.cl    for the rows of a prompt
-//   ops/decode_attention.cl   for a row that is decoded
+// with attention between the first two: ops/flash_attention.cl for a sequence that has
+// 8 or more rows in the cycle, and otherwise ops/decode_attention.cl. A CPU device runs
+// ops/attention_cpu.cl for all rows.
 //
 // This file is built once after each of ops/gemm.h, ops/gemv.h and ops/gemm_cpu.h,
 // which define `matmul`. The GEMV applies the norm itself, and needs neither
@@ -37,19 +36,20 @@ KERNEL void coil_projection(global const Plan *plan, global const Operand *atten
   matmul(&p, PROJECTION, &shared);
 }
 
-// hidden = activate(norm(residual) × weight + bias)
+// intermediate = activate(norm(residual) × weight + bias)
 KERNEL void coil_up(global const Plan *plan, global float *residual, global const float *gain,
                     global const float *shift, global const Operand *normed, global const uchar *weight,
-                    global const float *bias, global Operand *hidden) {
+                    global const float *bias, global Operand *intermediate) {
   local Shared shared;
-  const Matmul p = {plan, rows_of(plan), normed, weight, bias, gain, shift, residual, .outputs = hidden};
+  const Matmul p = {plan,     rows_of(plan),          normed, weight, bias, gain, shift,
+                    residual, .outputs = intermediate};
   matmul(&p, UP, &shared);
 }
 
-// residual += hidden × weight + bias
-KERNEL void coil_down(global const Plan *plan, global const Operand *hidden, global const uchar *weight,
+// residual += intermediate × weight + bias
+KERNEL void coil_down(global const Plan *plan, global const Operand *intermediate, global const uchar *weight,
                       global const float *bias, global float *residual) {
   local Shared shared;
-  const Matmul p = {plan, rows_of(plan), hidden, weight, bias, .residual = residual};
+  const Matmul p = {plan, rows_of(plan), intermediate, weight, bias, .residual = residual};
   matmul(&p, DOWN, &shared);
 }

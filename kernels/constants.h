@@ -5,12 +5,15 @@
 //
 //   WIDTH             of the residual stream, of which REAL_WIDTH values are not padding
 //   HEADS, HEAD_SIZE  attention heads, and the size of one
-//   INNER             the MLP's hidden layer
+//   INNER             the MLP's intermediate size
 //   LOGITS            the LM head's outputs, of which VOCAB are not padding
 //   CONTEXT, EPSILON, ACTIVATION
 //   PAGE, KV_FORMAT   positions in a KV page, and the format of its keys and values
-//   VENDOR            NVIDIA's compute capability, or 0 for plain OpenCL C
-//   GROUP             work-items in a group
+//   CHUNK             64: consecutive weights of a row that share a scale at int8
+//   TOP_P_SLACK       see backend.TopPSlack
+//   COMPUTE_CAPABILITY
+//                     NVIDIA's, or 0 for plain OpenCL C
+//   GROUP_SIZE        work-items in a work-group: in CUDA's terms, threads in a block
 //
 // It also defines Go's enums, in capitals:
 //
@@ -32,17 +35,17 @@
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define ALIGNED __attribute__((aligned(64)))
-#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE, 1, 1)))
 
 #define CEIL(a, b) (((a) + (b)-1) / (b))
 
 #define ITEM ((int)get_local_id(0))
 #define LANE (ITEM & 31)
 #define WARP (ITEM >> 5) // 32 consecutive items, whatever the device runs in step
-#define WARPS (GROUP / 32)
+#define WARPS (GROUP_SIZE / 32)
 
 // A group of one needs no barriers, and a CPU's compiler is far quicker without.
-#if GROUP == 1
+#if GROUP_SIZE == 1
 INLINE void sync_group(void) {}
 INLINE void sync_group_global(void) {}
 #else

@@ -6,7 +6,7 @@
 // They are built from three folders:
 //
 //	ops/         GEMM and GEMV with their epilogues, LayerNorm, attention, sampling
-//	fused/       the megakernels, which run a whole decode cycle in one launch
+//	fused/       the megakernels, which run a cycle in one launch
 //	primitives/  what a vendor can do faster than plain OpenCL C, with portable twins
 package kernels
 

@@ -10,7 +10,7 @@ KERNEL void logit(int first, int count, global const Operand *normed, global con
 }
 
 // Scoring never stores its logits: these two kernels reduce them as they are made.
-#ifdef SEGMENT // the logits that one LogitStats covers: the columns of one warp or item
+#if SEGMENT // the logits that one LogitStats covers: the columns of one warp or item
 
 // target_logits[pick] = normed[pick] · weight[its target]
 KERNEL void score_targets(int first, int count, global const Plan *plan, global const Operand *normed,

@@ -7,10 +7,15 @@ typedef struct {
   uint arrivals; // at a megakernel's grid barriers; the upload resets it
   int gap[31];   // keeps the rest out of the cache line that groups spin on
   int row_count, pick_count;
-  int picks, tiles, decode_rows; // places of the lists; the rows follow this struct
-  int timestamps;                // place in the report for a megakernel's clock readings, or 0
-  uint tag;                      // of the one-row megakernel's first hand-offs
-  int max_spins;                 // after so many polls, a wait in a megakernel times out
+  int picks, samplers, tiles, decode_rows; // places of the lists; the rows follow this struct
+  int timestamps;                          // place in the report for a megakernel's clock readings, or 0
+  uint tag;                                // of the one-row megakernel's first hand-offs
+  int max_spins;                           // after so many polls, a wait in a megakernel times out
+  // The rest is for fused/prompt.cl.
+  int tile_count;
+  int first_picked; // the first row that the last block must finish
+  // How QKV to DOWN are divided: for all rows, then for those from first_picked on.
+  int tile_columns[8], splits[8];
 } Plan;
 
 typedef struct {
@@ -24,12 +29,19 @@ typedef struct {
 // no tile are listed as decode_rows.
 typedef struct {
   int row, count;
+  int position, pages; // as in its first row
 } Tile;
 
 typedef struct {
-  int want, row, slot, target;
+  int want, row, target;
   int top;    // how many of the likeliest tokens to report
   int output; // place in the report for them, or for the hidden state
+} Pick;
+
+// The settings of the pick with the same index. Picks that need all their logits come
+// first, and only they have one.
+typedef struct {
+  int slot;
   float temperature;
   int top_k;
   float top_p, min_p;
@@ -38,7 +50,7 @@ typedef struct {
   int prompt_length;
   int biased;  // the slot has a row of biases
   int sampled; // only ids below it may be sampled; at most VOCAB
-} Pick;
+} Sampler;
 
 typedef struct {
   uint stalled; // a wait in a megakernel timed out; only the host clears it
@@ -56,8 +68,15 @@ INLINE global const int *plan_at(global const Plan *plan, int place) {
   return (global const int *)plan + place;
 }
 INLINE global const Row *plan_rows(global const Plan *plan) { return (global const Row *)(plan + 1); }
+INLINE global const Tile *plan_tiles(global const Plan *plan) {
+  return (global const Tile *)plan_at(plan, plan->tiles);
+}
 INLINE global const Pick *plan_picks(global const Plan *plan) {
   return (global const Pick *)plan_at(plan, plan->picks);
+}
+
+INLINE global const Sampler *plan_samplers(global const Plan *plan) {
+  return (global const Sampler *)plan_at(plan, plan->samplers);
 }
 
 INLINE global int *report_at(global Report *report, int place) { return (global int *)report + place; }

@@ -61,17 +61,17 @@ type packer struct {
 
 // pack returns the device's rows from first up to end.
 func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, error) {
-	rowBytes, paddedRun := t.RowBytes(), layout.PaddedRun(t.Rows)
+	rowBytes, paddedSegment := t.RowBytes(), layout.PaddedSegment(t.Rows)
 	slab := resize(&p.slab, (end-first)*rowBytes)
 	clear(slab)
-	for run := first / paddedRun; run*paddedRun < end; run++ {
-		start := run * paddedRun
-		from, to := max(start, first), min(start+t.Rows.Run, end)
+	for segment := first / paddedSegment; segment*paddedSegment < end; segment++ {
+		start := segment * paddedSegment
+		from, to := max(start, first), min(start+t.Rows.SegmentSize, end)
 		if from >= to {
 			continue
 		}
 		rows := resize(&p.source, (to-from)*source.columns)
-		if err := source.ReadRows(rows, run*t.Rows.Run+from-start, Precision(t.Format)); err != nil {
+		if err := source.ReadRows(rows, segment*t.Rows.SegmentSize+from-start, Precision(t.Format)); err != nil {
 			return nil, err
 		}
 		at := (from - first) * rowBytes
@@ -84,14 +84,14 @@ func (p *packer) pack(source *Tensor, t layout.Tensor, first, end int) ([]byte, 
 }
 
 func (p *packer) pad(row []float32, columns arch.Axis) []float32 {
-	paddedRun := layout.PaddedRun(columns)
-	if columns.Run == paddedRun {
+	paddedSegment := layout.PaddedSegment(columns)
+	if columns.SegmentSize == paddedSegment {
 		return row
 	}
 	padded := resize(&p.padded, layout.Padded(columns))
 	clear(padded)
-	for run := range columns.Runs {
-		copy(padded[run*paddedRun:], row[run*columns.Run:][:columns.Run])
+	for segment := range columns.Segments {
+		copy(padded[segment*paddedSegment:], row[segment*columns.SegmentSize:][:columns.SegmentSize])
 	}
 	return padded
 }

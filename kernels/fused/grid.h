@@ -1,7 +1,7 @@
 // What the two megakernels share: where the tensors lie in the master, and a barrier
 // across all groups.
 //
-// A launch has GROUPS groups, one for each compute unit. OpenCL does not promise
+// A launch has GROUP_COUNT groups, one for each compute unit. OpenCL does not promise
 // that they run side by side, so every wait is bounded. One that times out marks
 // the report as stalled and goes on with whatever it has; the host then discards
 // the cycle and all behind it, and runs them again as coils.
@@ -34,7 +34,7 @@ INLINE Matmul layer_tensors(global const uchar *master, int block, int layer) {
 INLINE void prefetch_vectors(global const uchar *master, int block) {
   const int block_bytes = TENSOR_OFFSET(QKV, WEIGHT) - TENSOR_OFFSET(QKV, GAIN);
   const int last_bytes = TENSOR_OFFSET(LM_HEAD, SHIFT) + WIDTH * 4 - TENSOR_OFFSET(LM_HEAD, GAIN);
-  if (GROUP_ID == GROUPS - 1)
+  if (GROUP_ID == GROUP_COUNT - 1)
     prefetch_bytes(tensor_at(master, block, QKV, GAIN), block < BLOCKS ? block_bytes : last_bytes);
 }
 
@@ -73,7 +73,7 @@ INLINE bool timed_out(const Grid *grid, int spins) {
 // go between them.
 INLINE void barrier_arrive(Grid *grid) {
   sync_group_global();
-  grid->expected += GROUPS;
+  grid->expected += GROUP_COUNT;
   if (ITEM == 0)
     arrive(&grid->plan->arrivals);
 }

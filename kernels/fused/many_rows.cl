@@ -4,7 +4,7 @@
 // A matmul is cut into tasks of 16 rows by a strip of up to STRIP tiles of 8 columns.
 // A group takes one task at a time. Its warps split the depth (split-K), and add up
 // their sums in local memory. A warp loads REGISTER_CHUNKS chunks of weights at once,
-// and the first before the barrier.
+// and the first before the barrier. All rows take decode attention, a short prompt's too.
 #include "ops/decode_attention.h"
 #include "ops/embedding.h"
 #include "fused/grid.h"
@@ -20,8 +20,8 @@ typedef struct {
   } overlay;
 } Shared;
 
-// Strips are as narrow as still gives 32 rows one task for each group.
-INLINE int strip_of(int op) { return min(CEIL(columns_of(op) / 4, GROUPS), STRIP); }
+// The narrowest strip with which 32 rows need at most one task for each group.
+INLINE int strip_of(int op) { return min(CEIL(columns_of(op) / 4, GROUP_COUNT), STRIP); }
 
 // The chunks of each tile that a warp loads at once.
 INLINE int chunks_at_once(int op) {
@@ -75,7 +75,7 @@ INLINE void matmul(const Matmul *p, int op, Grid *grid, local Shared *shared) {
     timestamp(grid);
 
 #pragma unroll 1
-  for (int task = GROUP_ID; task < tasks; task += GROUPS) {
+  for (int task = GROUP_ID; task < tasks; task += GROUP_COUNT) {
     const int row = task % row_tiles * 16, column = task / row_tiles * strip * 8;
     const int own_row = row + ITEM % 16, own_column = column + ITEM / 16 * 8;
     const bool finishes = own_row < p->rows && ITEM / 16 < tiles_from(op, column);
@@ -89,7 +89,7 @@ INLINE void matmul(const Matmul *p, int op, Grid *grid, local Shared *shared) {
     for (int chunk = 0; chunk < chunks; chunk += step) {
       multiply_chunks(sums, weights, p, op, row, column, chunk);
       const bool more = chunk + step < chunks;
-      load_chunks(weights, p, op, more ? column : (task + GROUPS) / row_tiles * strip * 8,
+      load_chunks(weights, p, op, more ? column : (task + GROUP_COUNT) / row_tiles * strip * 8,
                   more ? chunk + step : 0);
     }
     UNROLL
@@ -118,17 +118,17 @@ INLINE void next_phase(Grid *grid) {
 }
 
 INLINE void norm_rows(const Matmul *p, global Operand *normed, local Shared *shared) {
-  for (int row = GROUP_ID; row < p->rows; row += GROUPS)
+  for (int row = GROUP_ID; row < p->rows; row += GROUP_COUNT)
     norm_row(normed + row * WIDTH, 0, p->residual + row * WIDTH, p->gain, p->shift, &shared->scratch);
 }
 
-// A group takes as many heads of a row at once as lets all rows start together.
+// A task is up to 4 heads of a row: as few as gives each group one task at most.
 INLINE void attend_rows(const Matmul *qkv, float scale, global Operand *attended, local Shared *shared) {
   int heads = 1;
-  while (heads < 4 && qkv->rows * CEIL(HEADS, heads) > GROUPS)
+  while (heads < 4 && qkv->rows * CEIL(HEADS, heads) > GROUP_COUNT)
     heads *= 2;
   const int shares = CEIL(HEADS, heads);
-  for (int task = GROUP_ID; task < qkv->rows * shares; task += GROUPS) {
+  for (int task = GROUP_ID; task < qkv->rows * shares; task += GROUP_COUNT) {
     attend_row(qkv->plan, task / shares, task % shares * heads, heads, qkv->outputs, qkv->kv, scale, attended,
                &shared->overlay.results, &shared->scratch);
     sync_group();
@@ -145,7 +145,7 @@ INLINE Matmul bind(Matmul p, global const Plan *plan, int rows, global const Ope
 // No pick of the plan wants a hidden state.
 KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, global Cached *kv,
                             global float *residual, global Operand *normed, global Operand *queries,
-                            global Operand *attended, global Operand *hidden, global float *logits,
+                            global Operand *attended, global Operand *intermediate, global float *logits,
                             global int *history, global const float *biases, global float *adjusted,
                             global Report *report) {
   local Shared shared;
@@ -153,7 +153,7 @@ KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, globa
   const int rows = plan->row_count, picks = plan->pick_count;
   timestamp(&grid);
   // embed
-  for (int row = GROUP_ID; row < rows; row += GROUPS)
+  for (int row = GROUP_ID; row < rows; row += GROUP_COUNT)
     embed_row(plan, row, history, tensor_at(master, 0, TOKENS, WEIGHT),
               floats_at(master, 0, POSITIONS, WEIGHT), residual);
 
@@ -167,8 +167,8 @@ KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, globa
     Matmul qkv = bind(layer_tensors(master, block, QKV), plan, rows, normed, queries, residual);
     const Matmul projection =
         bind(layer_tensors(master, block, PROJECTION), plan, rows, attended, 0, residual);
-    const Matmul up = bind(layer_tensors(master, block, UP), plan, rows, normed, hidden, residual);
-    const Matmul down = bind(layer_tensors(master, block, DOWN), plan, rows, hidden, 0, residual);
+    const Matmul up = bind(layer_tensors(master, block, UP), plan, rows, normed, intermediate, residual);
+    const Matmul down = bind(layer_tensors(master, block, DOWN), plan, rows, intermediate, 0, residual);
     qkv.kv = kv + (size_t)block * PAGE_VALUES;
 
     next_phase(&grid);
@@ -188,7 +188,7 @@ KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, globa
 
   // logit
   next_phase(&grid);
-  for (int pick = GROUP_ID; pick < picks; pick += GROUPS)
+  for (int pick = GROUP_ID; pick < picks; pick += GROUP_COUNT)
     norm_row(normed + pick * WIDTH, 0, residual + plan_picks(plan)[pick].row * WIDTH, lm_head.gain,
              lm_head.shift, &shared.scratch);
   matmul(&lm_head, LM_HEAD, &grid, &shared);
@@ -197,7 +197,7 @@ KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, globa
   barrier_arrive(&grid);
   if (!last_barrier_wait(&grid, &shared.scratch))
     return;
-  for (int pick = GROUP_ID; pick < picks; pick += GROUPS) {
+  for (int pick = GROUP_ID; pick < picks; pick += GROUP_COUNT) {
     global const float *row = logits + (size_t)pick * LOGITS;
     select_pick(plan, pick, row, argmax_lse(row, &shared.overlay.top_k_scratch),
                 (Slots){history, biases, adjusted}, report, &shared.overlay.top_k_scratch, &shared.scratch);

@@ -8,7 +8,7 @@
 #include "ops/kv_cache.h"
 
 #define TEAM (ITEM / 8)
-#define TEAMS (GROUP / 8)
+#define TEAMS (GROUP_SIZE / 8)
 #define TEAM_LANE (ITEM % 8)
 #define HEAD_VECS (HEAD_SIZE / 64)
 #define TEAM_POSITIONS 4 // so that their scores are a float4

@@ -12,7 +12,7 @@ INLINE float8 embed8(global const Row *row, global const int *history, global co
 // Embeds one of the plan's rows, by one group.
 INLINE void embed_row(global const Plan *plan, int row, global const int *history, global const uchar *tokens,
                       global const float *positions, global float *residual) {
-  for (int column = ITEM * 8; column < WIDTH; column += GROUP * 8)
+  for (int column = ITEM * 8; column < WIDTH; column += GROUP_SIZE * 8)
     *(global float8 *)(residual + row * WIDTH + column) =
         embed8(plan_rows(plan) + row, history, tokens, positions, column);
 }

@@ -42,12 +42,20 @@ INLINE float8 epilogue8(int op, int column, float8 sums) {
                   epilogue2(op, column + 4, sums.s45), epilogue2(op, column + 6, sums.s67));
 }
 
-// What the sums of 8 columns start from.
-INLINE float8 initial_sums8(const Matmul *p, int op, int row, int column) {
-  if (!has_tensor(op, BIAS))
-    return 0;
-  const float8 bias = *(global const float8 *)(p->bias + column);
-  return adds_residual(op) ? bias + *(global const float8 *)(p->residual + row * WIDTH + column) : bias;
+// Defines initial_sums2 and initial_sums8: what the sums of so many columns start from.
+#define DEFINE_INITIAL_SUMS(n)                                                                               \
+  INLINE float##n initial_sums##n(const Matmul *p, int op, int row, int column) {                            \
+    if (!has_tensor(op, BIAS))                                                                               \
+      return 0;                                                                                              \
+    const float##n bias = *(global const float##n *)(p->bias + column);                                      \
+    return adds_residual(op) ? bias + *(global const float##n *)(p->residual + row * WIDTH + column) : bias; \
+  }
+DEFINE_INITIAL_SUMS(2)
+DEFINE_INITIAL_SUMS(8)
+
+// Where a query goes, or a value of the MLP's intermediate values.
+INLINE global Operand *output_at(const Matmul *p, int op, int row, int column) {
+  return p->outputs + row * (op == UP ? INNER : ATTENTION_WIDTH) + column;
 }
 
 // Applies the epilogue to 8 columns and stores them, for every op but LOGIT_STATS.
@@ -64,6 +72,6 @@ INLINE void store_results8(const Matmul *p, int op, int row, int column, float8 
     global const Row *r = plan_rows(p->plan) + row;
     *(global Cached8 *)(p->kv + kv_column_at(r->page, r->position, column)) = to_cached(results);
   } else {
-    write8(p->outputs + row * (op == UP ? INNER : ATTENTION_WIDTH) + column, results);
+    write8(output_at(p, op, row, column), results);
   }
 }

@@ -9,16 +9,16 @@
 #define TILE_ROWS (WARPS * 16)
 #define SPARE (16 / (int)sizeof(Operand)) // puts consecutive rows in different banks
 #define PITCH (HEAD_SIZE + SPARE)
-#define WEIGHTS_PITCH (TILE_KEYS + SPARE)
+#define PROBABILITIES_PITCH (TILE_KEYS + SPARE)
 
 // Starts to copy keys or values. Positions past `last` repeat it, since what lies
 // behind it in the page may be anything, even NaN.
 INLINE void load_kv(local Operand *to, global const Cached *kv, global const int *pages, int head, int side,
                     int first, int last) {
   UNROLL
-  for (int base = 0; base < TILE_KEYS * HEAD_SIZE; base += GROUP * 8) {
+  for (int base = 0; base < TILE_KEYS * HEAD_SIZE; base += GROUP_SIZE * 8) {
     const uint at = base + ITEM * 8, line = at / HEAD_SIZE, position = min(first + (int)line, last);
-    if (TILE_KEYS * HEAD_SIZE % (GROUP * 8) == 0 || line < TILE_KEYS)
+    if (TILE_KEYS * HEAD_SIZE % (GROUP_SIZE * 8) == 0 || line < TILE_KEYS)
       copy_cached_async8(to + line * PITCH + at % HEAD_SIZE,
                          kv + kv_at(pages[position / PAGE], position, head, side) + at % HEAD_SIZE);
   }
@@ -30,19 +30,20 @@ INLINE float8 by_row(float2 v) { return v.xxyyxxyy; }
 
 KERNEL void flash_attention(global const Plan *restrict plan, global const Operand *queries,
                             global const Cached *kv, int kv_block, float scale, global Operand *attended) {
-  local Operand own_queries[TILE_ROWS * PITCH] ALIGNED, own_weights[TILE_ROWS * WEIGHTS_PITCH] ALIGNED;
+  local Operand own_queries[TILE_ROWS * PITCH] ALIGNED,
+      own_probabilities[TILE_ROWS * PROBABILITIES_PITCH] ALIGNED;
   local Operand keys[TILE_KEYS * PITCH] ALIGNED, values[TILE_KEYS * PITCH] ALIGNED;
   local Scratch scratch;
 
-  const Tile tile = ((global const Tile *)plan_at(plan, plan->tiles))[get_group_id(1)];
-  const int head = get_group_id(0), start = plan_rows(plan)[tile.row].position, last = start + tile.count - 1;
+  const Tile tile = plan_tiles(plan)[get_group_id(1)];
+  const int head = get_group_id(0), start = tile.position, last = start + tile.count - 1;
   const int row = WARP * 16 + LANE / 4, column = LANE % 4 * 2;
-  global const int *pages = plan_at(plan, plan_rows(plan)[tile.row].pages);
-  local Operand *weights = own_weights + WARP * 16 * WEIGHTS_PITCH;
+  global const int *pages = plan_at(plan, tile.pages);
+  local Operand *probabilities = own_probabilities + WARP * 16 * PROBABILITIES_PITCH;
   kv += (size_t)kv_block * PAGE_VALUES;
 
   UNROLL
-  for (int base = 0; base < TILE_ROWS * HEAD_SIZE; base += GROUP * 8) {
+  for (int base = 0; base < TILE_ROWS * HEAD_SIZE; base += GROUP_SIZE * 8) {
     const uint at = base + ITEM * 8, line = at / HEAD_SIZE;
     copy_async8(own_queries + line * PITCH + at % HEAD_SIZE,
                 queries + (tile.row + min((int)line, tile.count - 1)) * ATTENTION_WIDTH + head * HEAD_SIZE +
@@ -98,11 +99,11 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
     UNROLL
     for (int i = 0; i < TILE_KEYS / 16; i++) {
       const float8 w = native_exp2((scores[i] - by_row(maximum)) * scale_log2);
-      local Operand *to = weights + LANE / 4 * WEIGHTS_PITCH + i * 16 + column;
+      local Operand *to = probabilities + LANE / 4 * PROBABILITIES_PITCH + i * 16 + column;
       put2(to, w.s01);
       put2(to + 8, w.s45);
-      put2(to + 8 * WEIGHTS_PITCH, w.s23);
-      put2(to + 8 * WEIGHTS_PITCH + 8, w.s67);
+      put2(to + 8 * PROBABILITIES_PITCH, w.s23);
+      put2(to + 8 * PROBABILITIES_PITCH + 8, w.s67);
       sum_exp += (w.s02 + w.s13) + (w.s46 + w.s57);
     }
 
@@ -113,7 +114,7 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
 
     UNROLL
     for (int at = 0; at < TILE_KEYS; at += MMA_DEPTH) {
-      const FragmentA rows = load_a(weights + at, WEIGHTS_PITCH);
+      const FragmentA rows = load_a(probabilities + at, PROBABILITIES_PITCH);
       UNROLL
       for (int i = 0; i < HEAD_SIZE / 16; i++) {
         sums[i] = mma_16x16(sums[i], rows, load_b_transposed(values + at * PITCH + i * 16, PITCH));

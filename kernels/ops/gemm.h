@@ -11,7 +11,7 @@
 
 // 16 spare bytes put consecutive rows in different banks.
 #define PITCH (DEPTH + 16 / (int)sizeof(Operand))
-#define ROWS_AT_ONCE (GROUP / (DEPTH / 8))
+#define ROWS_AT_ONCE (GROUP_SIZE / (DEPTH / 8))
 
 typedef struct {
   Operand inputs[STAGES][TILE_ROWS * PITCH] ALIGNED;
@@ -84,7 +84,7 @@ INLINE void store_stats(const Matmul *p, const float8 sums[WARP_TILES_N][2], int
     float4 exp_sums = 0;
     UNROLL
     for (int n = 0; n < WARP_TILES_N; n++) {
-      exp_sums += exp_sums8(logits[side][n], column + n * 32, row_maximum, target, target_logit);
+      exp_sums += exp_sums8(logits[side][n], count_from(column + n * 32), row_maximum, target, target_logit);
     }
     exp_sums = lanes_sum(exp_sums, 4, scratch);
     if (LANE % 4 == 0 && r < p->rows && column < LOGITS)
@@ -94,7 +94,7 @@ INLINE void store_stats(const Matmul *p, const float8 sums[WARP_TILES_N][2], int
 
 INLINE void matmul(const Matmul *p, int op, local Shared *shared) {
   const int first_row = row_group(op) * TILE_ROWS;
-  const int first_column = column_group(op) * TILE_COLUMNS;
+  const int first_column = column_group(op, TILE_ROWS, TILE_COLUMNS) * TILE_COLUMNS;
   const int columns = op == TARGET_LOGITS ? p->rows : columns_of(op);
   const int steps = op == TARGET_LOGITS && off_diagonal(first_row, TILE_ROWS, first_column, TILE_COLUMNS)
                         ? 0

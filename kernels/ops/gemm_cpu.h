@@ -56,7 +56,7 @@ INLINE void multiply_rows(const Matmul *p, int op, int row, int rows, int column
 
 INLINE void matmul(const Matmul *p, int op, local Shared *shared) {
   const int first_row = row_group(op) * TILE_ROWS;
-  const int first_column = column_group(op) * TILE_COLUMNS;
+  const int first_column = column_group(op, TILE_ROWS, TILE_COLUMNS) * TILE_COLUMNS;
   const int rows = min(TILE_ROWS, p->rows - first_row);
   LogitStats stats[TILE_ROWS];
   for (int r = 0; op == LOGIT_STATS && r < rows; r++)

@@ -10,7 +10,7 @@
 
 typedef struct {
   Scratch scratch;
-  float sums[GROUP * 8] ALIGNED;
+  float sums[GROUP_SIZE * 8] ALIGNED;
   float parts[PARTS * 8] ALIGNED;
 } Shared;
 
@@ -27,7 +27,8 @@ INLINE float8 dots(float8 x, const float8 w[8]) {
 }
 
 INLINE void matmul(const Matmul *p, int op, local Shared *shared) {
-  const int column = column_group(op) * 8, row = row_group(op), vecs = depth_of(op) / 8;
+  const int column = column_group(op, TILE_ROWS, TILE_COLUMNS) * 8, row = row_group(op),
+            vecs = depth_of(op) / 8;
   float8 sums = ITEM == 0 ? initial_sums8(p, op, row, column) : 0, weights[8];
 
   if (op != LM_HEAD && has_tensor(op, GAIN)) {
@@ -36,14 +37,14 @@ INLINE void matmul(const Matmul *p, int op, local Shared *shared) {
     load_normed(normed, p->residual + row * WIDTH, p->gain, p->shift, &shared->scratch);
     UNROLL
     for (int i = 0; i < ITEM_PIECES; i++) {
-      if (ITEM + i * GROUP < vecs) {
+      if (ITEM + i * GROUP_SIZE < vecs) {
         if (i > 0)
-          load_weights(weights, p, op, column, ITEM + i * GROUP);
+          load_weights(weights, p, op, column, ITEM + i * GROUP_SIZE);
         sums += dots(normed[i], weights);
       }
     }
   } else {
-    for (int vec = ITEM; vec < vecs; vec += GROUP) {
+    for (int vec = ITEM; vec < vecs; vec += GROUP_SIZE) {
       load_weights(weights, p, op, column, vec);
       sums += dots(read8(p->inputs + row * depth_of(op) + vec * 8), weights);
     }
@@ -54,7 +55,7 @@ INLINE void matmul(const Matmul *p, int op, local Shared *shared) {
   if (ITEM < PARTS * 8) {
     float part = 0;
     UNROLL
-    for (int at = 0; at < GROUP * 8; at += PARTS * 8)
+    for (int at = 0; at < GROUP_SIZE * 8; at += PARTS * 8)
       part += shared->sums[at + ITEM];
     shared->parts[ITEM] = part;
   }

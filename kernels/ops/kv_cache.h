@@ -1,6 +1,6 @@
 // The paged KV cache: [page][head][key, value][position][HEAD_SIZE], f16 unless the weights
-// are f32. A page of the pool has one such page for each block. The host lists
-// the first, and a block's kernels get a pointer that is moved on to their own.
+// are f32. A page of the host's pool is one such slab for each transformer block. The
+// host lists the first, and a block's kernels get a pointer that is moved on to their own.
 #include "plan.h"
 #include "primitives/primitives.h"
 

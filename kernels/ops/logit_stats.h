@@ -13,10 +13,10 @@ typedef struct {
 
 #define NO_STATS ((LogitStats){-FLT_MAX, 0, 0, 0})
 
-// The last three of those for 8 logits from id `first` on, against a given maximum.
-INLINE float4 exp_sums8(float8 logits, int first, float maximum, int target, float target_logit) {
+// The last three of those for 8 logits with their ids, against a given maximum.
+INLINE float4 exp_sums8(float8 logits, int8 ids, float maximum, int target, float target_logit) {
   const float8 below = logits - maximum, weights = native_exp(below);
-  const int8 outranking = select(logits > target_logit, logits >= target_logit, count_from(first) < target);
+  const int8 outranking = select(logits > target_logit, logits >= target_logit, ids < target);
   return (float4)(sum8(weights), sum8(weights * below), sum8(select((float8)0, (float8)1, outranking)), 0);
 }
 
@@ -37,7 +37,7 @@ INLINE LogitStats merge_stats(LogitStats a, LogitStats b) {
 
 INLINE LogitStats stats_of8(float8 logits, int first, int target, float target_logit) {
   const float maximum = max8(logits);
-  return stats_of(maximum, exp_sums8(logits, first, maximum, target, target_logit));
+  return stats_of(maximum, exp_sums8(logits, count_from(first), maximum, target, target_logit));
 }
 
 // A key orders tokens as integers: by logit, with ties to the lowest id.

@@ -20,7 +20,7 @@ typedef struct {
   global const float *bias;
   global const float *gain, *shift; // of the norm, for a GEMV that applies it to `residual` itself
   global float *residual;           // which PROJECTION and DOWN add to
-  global Operand *outputs;          // QKV's queries, or UP's hidden layer
+  global Operand *outputs;          // QKV's queries, or UP's intermediate values
   global Cached *kv;                // QKV
   global float *logits;             // LM_HEAD
   global const Pick *picks;         // TARGET_LOGITS and LOGIT_STATS
@@ -31,7 +31,12 @@ typedef struct {
 // Neighbouring groups share the larger operand, so that it is read from memory
 // once: the inputs in a coil, and the weights in the LM head.
 INLINE int row_group(int op) { return get_group_id(op >= LM_HEAD ? 0 : 1); }
-INLINE int column_group(int op) { return get_group_id(op >= LM_HEAD ? 1 : 0); }
+
+// TARGET_LOGITS has groups only for the tiles of columns from its rows' diagonal on.
+INLINE int column_group(int op, int tile_rows, int tile_columns) {
+  return (op == TARGET_LOGITS ? row_group(op) * tile_rows / tile_columns : 0) +
+         get_group_id(op >= LM_HEAD ? 1 : 0);
+}
 
 // TARGET_LOGITS has a column for each row, and only its diagonal is kept.
 INLINE global const uchar *column_weights(const Matmul *p, int op, int column) {

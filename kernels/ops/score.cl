@@ -7,7 +7,7 @@ KERNEL void score(int first, int segments, global const Plan *plan, global const
   local Scratch scratch;
   const int index = get_group_id(0);
   LogitStats mine = NO_STATS;
-  for (int segment = ITEM; segment < segments; segment += GROUP)
+  for (int segment = ITEM; segment < segments; segment += GROUP_SIZE)
     mine = merge_stats(mine, stats[index * segments + segment]);
   const Result result =
       score_result(mine, plan_picks(plan)[first + index].target, target_logits[index], &scratch);

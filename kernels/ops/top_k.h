@@ -6,7 +6,7 @@
 #include "ops/logit_stats.h"
 
 #define SHORTLIST 512
-#define BUCKETS (GROUP * CEIL(256, GROUP))
+#define BUCKETS (GROUP_SIZE * CEIL(256, GROUP_SIZE))
 
 typedef struct {
   ulong bests[BUCKETS]; // 0 for an empty bucket
@@ -59,7 +59,7 @@ INLINE ArgmaxLse group_argmax_lse(ArgmaxLse mine, local Scratch *scratch) {
 INLINE ArgmaxLse argmax_lse(global const float *logits, local TopKScratch *top_k_scratch) {
   global const float8 *vecs = (global const float8 *)logits;
   ArgmaxLse mine = no_argmax_lse();
-  for (int bucket = ITEM; bucket < BUCKETS; bucket += GROUP) {
+  for (int bucket = ITEM; bucket < BUCKETS; bucket += GROUP_SIZE) {
     int best_vec = bucket;
     float best_logit = -INFINITY;
 #pragma unroll 8
@@ -105,14 +105,14 @@ INLINE void shortlist_top_k(global const float *logits, int k, local TopKScratch
   sync_group();
   if (ITEM == 0)
     top_k_scratch->listed = top_k_scratch->reported = 0;
-  for (int bucket = ITEM; bucket < buckets; bucket += GROUP) {
+  for (int bucket = ITEM; bucket < buckets; bucket += GROUP_SIZE) {
     ulong best = 0;
     for (int part = bucket; part < BUCKETS; part += buckets)
       best = max(best, top_k_scratch->bests[part]);
     top_k_scratch->merged[bucket] = best;
   }
   sync_group();
-  for (int bucket = ITEM; bucket < buckets; bucket += GROUP) {
+  for (int bucket = ITEM; bucket < buckets; bucket += GROUP_SIZE) {
     const int place = count_above(top_k_scratch->merged, buckets, top_k_scratch->merged[bucket]);
     if (place < chosen)
       top_k_scratch->chosen[place] = bucket;
@@ -120,7 +120,7 @@ INLINE void shortlist_top_k(global const float *logits, int k, local TopKScratch
       top_k_scratch->threshold = top_k_scratch->merged[bucket];
   }
   sync_group();
-  for (int i = ITEM; i < chosen * vecs_each; i += GROUP) {
+  for (int i = ITEM; i < chosen * vecs_each; i += GROUP_SIZE) {
     const int vec = top_k_scratch->chosen[i % chosen] + i / chosen * buckets;
     if (vec >= LOGITS / 8 || max8(((global const float8 *)logits)[vec]) < key_logit(top_k_scratch->threshold))
       continue;
@@ -141,7 +141,7 @@ INLINE TopK find_top_k(global const float *logits, int k, local TopKScratch *top
   const int listed =
       top_k_scratch->listed >= k && top_k_scratch->listed <= SHORTLIST ? top_k_scratch->listed : 0;
   ulong threshold = 0;
-  for (int i = ITEM; i < listed; i += GROUP) {
+  for (int i = ITEM; i < listed; i += GROUP_SIZE) {
     if (count_above(top_k_scratch->shortlist, listed, top_k_scratch->shortlist[i]) == k - 1)
       threshold = top_k_scratch->shortlist[i];
   }
@@ -151,7 +151,7 @@ INLINE TopK find_top_k(global const float *logits, int k, local TopKScratch *top
   for (int bit = 63, kept = listed ? k : LOGITS; bit >= 0 && kept != k; bit--) {
     const ulong trial = threshold | 1UL << bit;
     int count = 0;
-    for (int id = ITEM; id < LOGITS; id += GROUP)
+    for (int id = ITEM; id < LOGITS; id += GROUP_SIZE)
       count += key_of(logits[id], id) >= trial;
     count = group_sum((float2)(count, 0), scratch).x;
     threshold = count >= k ? trial : threshold;

@@ -34,10 +34,17 @@ INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
   return v;
 }
 
-INLINE float2 group_sum(float2 v, local Scratch *scratch) {
+INLINE float2 lanes_sum2(float2 v, int lanes) {
   UNROLL
-  for (int mask = 1; mask < 32; mask *= 2)
-    v += (float2)(shuffle_xor(v.x, mask), shuffle_xor(v.y, mask));
+  for (int mask = 1; mask < 32; mask *= 2) {
+    if (mask < lanes)
+      v += (float2)(shuffle_xor(v.x, mask), shuffle_xor(v.y, mask));
+  }
+  return v;
+}
+
+INLINE float2 group_sum(float2 v, local Scratch *scratch) {
+  v = lanes_sum2(v, 32);
   if (LANE == 0)
     scratch->sums[WARP] = v;
   sync_group();
@@ -197,10 +204,10 @@ INLINE float4 multiply_chunk(float4 sums, Inputs upper, Inputs lower, Chunk chun
   return multiply_piece(sums, upper.second, lower.second, chunk.second);
 }
 
-// With a single row of inputs, a piece of weights is mma's first operand just as
-// it was loaded. Its even words then count as an upper row and its odd words as
-// a lower one. Even columns get the inputs of the first and odd columns those of
-// the second, so a row's result is the sum of two corners.
+// With a single row of inputs, the weights are mma's A operand just as they were loaded,
+// and the inputs its B. A lane's even words then count as an upper row of A and its odd
+// words as a lower one. B's even columns hold the inputs for the first, and its odd
+// columns those for the second, so the dot product is the sum of the results c0 and c3.
 INLINE void place_inputs(local uint *chunk, uint pair, int format) {
   const int reader = format == INT8 ? LANE >> 3 : LANE >> 2 & 3;
   const int piece = format == INT8 ? LANE >> 2 & 1 : LANE >> 4;
@@ -242,11 +249,11 @@ INLINE void prefetch_line(global const void *line) {
 }
 
 INLINE void prefetch_bytes(global const uchar *from, int bytes) {
-#if VENDOR >= 90
-  if (ITEM == GROUP - 1 && bytes > 0)
+#if COMPUTE_CAPABILITY >= 90
+  if (ITEM == GROUP_SIZE - 1 && bytes > 0)
     __asm__ volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 #else
-  for (int at = ITEM * 128; at < bytes; at += GROUP * 128)
+  for (int at = ITEM * 128; at < bytes; at += GROUP_SIZE * 128)
     prefetch_line(from + at);
 #endif
 }

@@ -2,13 +2,13 @@
 
 typedef float Operand;
 
-#define FOLDS (GROUP < 16 ? GROUP : 16) // a group is folded to so many values, which all items read
+#define FOLDS (GROUP_SIZE < 16 ? GROUP_SIZE : 16) // a group is folded to so many values, which all items read
 
 typedef struct {
   union {
-    float4 lanes[GROUP];
-    float2 sums[GROUP];
-    ulong maxima[GROUP];
+    float4 lanes[GROUP_SIZE];
+    float2 sums[GROUP_SIZE];
+    ulong maxima[GROUP_SIZE];
   } all;
   float2 sums[FOLDS];
   ulong maxima[FOLDS];
@@ -37,7 +37,7 @@ INLINE float2 group_sum(float2 v, local Scratch *scratch) {
   scratch->all.sums[ITEM] = v;
   sync_group();
   if (ITEM < FOLDS) {
-    for (int item = FOLDS; item < GROUP; item += FOLDS)
+    for (int item = FOLDS; item < GROUP_SIZE; item += FOLDS)
       v += scratch->all.sums[item + ITEM];
     scratch->sums[ITEM] = v;
   }
@@ -52,7 +52,7 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
   scratch->all.maxima[ITEM] = v;
   sync_group();
   if (ITEM < FOLDS) {
-    for (int item = FOLDS; item < GROUP; item += FOLDS)
+    for (int item = FOLDS; item < GROUP_SIZE; item += FOLDS)
       v = max(v, scratch->all.maxima[item + ITEM]);
     scratch->maxima[ITEM] = v;
   }

@@ -47,7 +47,7 @@
 // read_clock  the compute unit's clock, or 0 if it cannot be read
 #include "primitives/weights.h"
 
-#if VENDOR
+#if COMPUTE_CAPABILITY
 #include "primitives/nvidia.h"
 #else
 #include "primitives/portable.h"

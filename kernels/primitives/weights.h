@@ -2,8 +2,8 @@
 // At int8 a row ends with a bfloat16 scale for each CHUNK weights, padded to 32 bytes.
 #include "constants.h"
 
-// The table of tensors. `layer` is a constant at every call, and one past LM_HEAD
-// counts as LM_HEAD.
+// The table of tensors. A layer's outputs are the columns of its matmul's results (N), and
+// its inputs the depth (K). `layer` is a constant at every call; past LM_HEAD it counts as that.
 INLINE int columns_of(int layer) { return LAYER_OUTPUTS(layer); }
 INLINE int depth_of(int layer) { return LAYER_INPUTS(layer); }
 INLINE int format_of(int layer) { return LAYER_FORMAT(layer); }

@@ -53,6 +53,7 @@ func subjects(tier Tier) []subject {
 		return []subject{
 			{"small", small, random, slots, 0, all, whole},
 			{"xl", shape(1600, 25, 6400, 1, 3001, 200), random, slots, 0, narrow, shapeOnly},
+			{"wide_heads", awkward(shape(240, 3, 333, 2, 1009, 300)), random, slots, 0, narrow, shapeOnly},
 			{"width1088", shape(1088, 17, 4352, 1, 1009, 100), random, slots, 0, f16, shapeOnly},
 			{"fixed_logits", small, fixedLogits, backend.Config{Slots: 66}, 50250, f16, fixedLogitCases()},
 		}

@@ -11,10 +11,10 @@ import (
 
 // A matmul is the kernels of one layer.
 type matmul struct {
-	phase    backend.Phase
-	columns  int
-	norm     *kernel // nil if the layer has none
-	variants [variants]*kernel
+	phase          backend.Phase
+	columns, depth int
+	norm           *kernel // nil if the layer has none
+	variants       [variants]*kernel
 }
 
 // A coil is the kernels of one block.
@@ -22,6 +22,8 @@ type coil struct {
 	qkv, projection, up, down       matmul
 	flashAttention, decodeAttention *kernel
 }
+
+func (c *coil) matmuls() [4]*matmul { return [...]*matmul{&c.qkv, &c.projection, &c.up, &c.down} }
 
 // boundKernels holds nil for those that a back end does without.
 type boundKernels struct {
@@ -32,7 +34,9 @@ type boundKernels struct {
 
 	scoreTargets, scoreStats, score *kernel
 
-	oneRow, manyRows *kernel // the megakernels
+	oneRow, manyRows *kernel // the decode megakernels
+	prompt           [schedules]*kernel
+	hopperScore      *kernel // in place of scoreStats
 	readMemory       *kernel
 }
 
@@ -47,7 +51,10 @@ type binder struct {
 // bind makes every kernel. A parameter gets the work buffer, the tensor or the
 // number that has its name.
 func (b *Backend) bind(p programs) error {
-	n := &binder{Backend: b, programs: p, buffers: arguments{"master": b.weights.Buffers()[0], "kv": b.buffers.kv[0]}}
+	n := &binder{Backend: b, programs: p, buffers: arguments{
+		"master": b.weights.Buffers()[0], "kv": b.buffers.kv[0],
+		"first": 0, "count": 0, "segments": 0, // these are set for each launch
+	}}
 	for _, w := range b.workBuffers(&b.buffers) {
 		n.buffers[w.name] = *w.buffer
 	}
@@ -60,19 +67,22 @@ func (b *Backend) bind(p programs) error {
 	for block := b.first; block < b.end; block++ {
 		k.coils = append(k.coils, n.coil(block))
 	}
-	if b.answers() {
+	if b.hasLMHead() {
 		args, large := n.tensors(arch.LMHead, 0), p.matmuls[largeGEMM]
-		args["first"], args["count"] = 0, 0 // see setRange
-		args["stats"], args["segments"] = b.buffers.logits, b.segments(large)
+		args["stats"] = b.buffers.logits
 		k.lmHead = n.matmul(arch.LMHead, "norm_picks", "logit", args)
 		k.selectPicks = n.kernel(p.sampler, "select_picks", args)
 		k.scoreTargets = n.kernel(large, "score_targets", args)
 		k.scoreStats = n.kernel(large, "score_stats", args)
+		k.hopperScore = n.kernel(p.hopperScore, "score_stats", args)
 		k.score = n.kernel(p.rows, "score", args)
 	}
 	k.oneRow = n.kernel(p.oneRow, "one_row_cycle", nil)
 	k.manyRows = n.kernel(p.manyRows, "many_rows_cycle", nil)
-	k.readMemory = n.kernel(p.rows, "read_memory", arguments{"memory": noBuffer(), "count": 0, "sink": b.buffers.plan})
+	for i, each := range p.prompt {
+		k.prompt[i] = n.kernel(each, "prompt_phases", nil)
+	}
+	k.readMemory = n.kernel(p.rows, "read_memory", arguments{"memory": noBuffer(), "sink": b.buffers.plan})
 	return n.err
 }
 
@@ -106,7 +116,7 @@ func (n *binder) tensors(layer arch.Layer, block int) arguments {
 }
 
 func (n *binder) matmul(layer arch.Layer, normName, name string, args arguments) matmul {
-	m := matmul{phase: backend.PhaseOf(layer), columns: layout.Padded(n.matrix(layer).Rows)}
+	m := matmul{phase: backend.PhaseOf(layer), columns: layout.Padded(n.matrix(layer).Rows), depth: layout.Padded(n.matrix(layer).Columns)}
 	_, hasNorm := args[arch.Gain.String()]
 	if hasNorm {
 		m.norm = n.kernel(n.programs.rows, normName, args)

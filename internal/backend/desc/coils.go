@@ -1,17 +1,26 @@
 package desc
 
-import "github.com/gptpipe/gptpipe/internal/backend"
+import (
+	"cmp"
 
-// launchCoils is the forward pass, kernel by kernel: embed, every coil, logit, select.
+	"github.com/gptpipe/gptpipe/internal/backend"
+)
+
+// launchCoils is the forward pass of every cycle that no decode megakernel takes:
+// embed, every coil, logit, select.
 func (b *Backend) launchCoils(s *submission) {
 	k := &b.kernels
-	if b.embeds() {
-		b.launch(s, k.embed, backend.Embed, 0, s.rows, 1)
+	if s.prompt != nil {
+		b.launchPrompt(s) // Hopper's own embed and coils
+	} else {
+		if b.embeds() {
+			b.launch(s, k.embed, backend.Embed, 0, s.rows, 1)
+		}
+		for i := range k.coils {
+			b.launchCoil(s, &k.coils[i], b.first+i)
+		}
 	}
-	for i := range k.coils {
-		b.launchCoil(s, &k.coils[i], b.first+i)
-	}
-	if b.answers() {
+	if b.hasLMHead() {
 		b.launch(s, k.lmHead.norm, backend.Logit, 0, len(s.cycle.Picks), 1)
 		b.launchSelect(s)
 		b.launchScore(s)
@@ -54,28 +63,37 @@ func (b *Backend) launchSelect(s *submission) {
 // launchScore answers the picks that only want a score, from statistics of their
 // logits. Those take the place of the logits in memory.
 func (b *Backend) launchScore(s *submission) {
-	const statsWords = 4
 	k := &b.kernels
-	tile := k.scoreStats.program
-	most := logitRows * b.sizes.logits / (b.segments(tile) * statsWords)
+	stats := k.scoreStats
+	if s.prompt != nil {
+		stats = k.hopperScore
+	}
+	segments := ceil(b.sizes.logits, stats.segment)
+	most := int(b.buffers.logits.Size()) / (segments * statsBytes)
 	for first, end := s.firstPicks()[scoredPicks], s.firstPicks()[hiddenPicks]; first < end; first += most {
-		count := min(most, end-first)
+		count, tile := min(most, end-first), k.scoreTargets.program
 		s.setRange(k.scoreTargets, first, count)
-		b.launch(s, k.scoreTargets, backend.Logit, 0, ceil(count, tile.rows), ceil(count, tile.columns))
-		s.setRange(k.scoreStats, first, count)
-		b.launch(s, k.scoreStats, backend.Logit, 0, ceil(count, tile.rows), ceil(k.lmHead.columns, tile.columns))
-		s.note(k.score.set("first", first))
+		b.launch(s, k.scoreTargets, backend.Logit, 0, ceil(count, tile.rows), diagonalTiles(tile))
+		s.setRange(stats, first, count)
+		if stats.hopper {
+			b.launch(s, stats, backend.Logit, 0, b.fusedGroups(), 1)
+		} else {
+			b.launch(s, stats, backend.Logit, 0, ceil(count, tile.rows), ceil(k.lmHead.columns, tile.columns))
+		}
+		s.note(cmp.Or(k.score.set("first", first), k.score.set("segments", segments)))
 		b.launch(s, k.score, backend.Select, 0, count, 1)
 	}
 }
 
-// segments returns the number of LogitStats that a program makes of a row of logits.
-func (d *design) segments(p *program) int {
-	segment, _ := p.constants["SEGMENT"].(int)
-	return d.sizes.logits / segment
+// diagonalTiles returns how many tiles of columns the diagonal may cross in one tile of rows.
+func diagonalTiles(p *program) int {
+	if p.rows%p.columns == 0 || p.columns%p.rows == 0 {
+		return ceil(p.rows, p.columns)
+	}
+	return ceil(p.rows, p.columns) + 1
 }
 
-// setRange tells a kernel of the LM head which picks its next launch is for.
+// setRange tells a kernel which picks, or which phases, its next launch is for.
 func (s *submission) setRange(k *kernel, first, count int) {
 	s.note(k.set("first", first))
 	s.note(k.set("count", count))
@@ -98,6 +116,9 @@ func (b *Backend) variantFor(m *matmul, rows int) int {
 // launch enqueues x × y groups of a kernel, if that is any.
 func (b *Backend) launch(s *submission, k *kernel, phase backend.Phase, block, x, y int) {
 	if s.err == nil && x*y > 0 {
+		if launched := b.options.testHooks.launched; launched != nil {
+			launched(k)
+		}
 		s.err = b.queue.EnqueueKernel(k.handle, [3]int{x * k.group, y}, [3]int{k.group, 1}, s.timeline.mark(phase, block))
 	}
 }

@@ -1,6 +1,7 @@
 package desc
 
 import (
+	"slices"
 	"testing"
 
 	"go.uber.org/zap"
@@ -65,12 +66,43 @@ func TestConformanceOnGPU(t *testing.T) {
 			t.Run(tierName+"_"+name, func(t *testing.T) {
 				options := conformance.Options{Tier: tier, Models: []string{name}, Answers: new(conformance.Answers)}
 				cache := t.TempDir()
-				for launchName, launch := range map[string]Launch{"auto": Automatic, "coils": Coils, "portable": PortableCoils} {
-					t.Run(launchName, func(t *testing.T) {
-						conformance.Run(t, opener(t, device, Options{Launch: launch, CacheDir: cache}), options)
+				for mode, o := range map[string]Options{
+					"auto": {}, "coils": {Launch: Coils}, "portable": {Launch: PortableCoils},
+					"mma_sync": {Launch: Coils, Settings: tuning.Settings{"hopper": 0}}, // what other NVIDIA cards run
+				} {
+					t.Run(mode, func(t *testing.T) {
+						o.CacheDir = cache
+						open, options := expectHopper(t, device, o, name), options
+						if mode == "mma_sync" {
+							open, options.Precisions = opener(t, hopperCard(t), o), []model.Precision{model.F16, model.Int8}
+						}
+						conformance.Run(t, open, options)
 					})
 				}
 			})
 		}
+	}
+}
+
+// expectHopper is opener, but fails the test if a back end on a Hopper card runs a
+// block's GEMM by mma.sync. Models with a large cycle must reach all Hopper's kernels.
+func expectHopper(t *testing.T, device Device, options Options, name string) conformance.Open {
+	return func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
+		options, ran := options, make(map[*kernel]bool)
+		options.testHooks.launched = func(k *kernel) { ran[k] = true }
+		opened, err := opener(t, device, options)(c, config)
+		if b, _ := opened.(*Backend); err == nil && b.vendor == 90 {
+			t.Cleanup(func() {
+				k := &b.kernels
+				if qkv := k.coils[0].qkv.variants; ran[qkv[smallGEMM]] || ran[qkv[largeGEMM]] {
+					t.Errorf("%v: a block ran on the mma.sync GEMM", config.Weights)
+				}
+				large := slices.Contains([]string{"odd", "round", "small", "xl", "wide_heads", "width1088"}, name)
+				if large && (!ran[k.prompt[cooperative]] || !ran[k.prompt[pingPong]] || !ran[k.hopperScore]) {
+					t.Errorf("%v: some of Hopper's kernels never ran", config.Weights)
+				}
+			})
+		}
+		return opened, err
 	}
 }

@@ -71,7 +71,7 @@ func (d *design) modelConstants() constants {
 		"INNER": d.sizes.inner, "LOGITS": d.sizes.logits, "VOCAB": d.model.Vocab, "CONTEXT": d.positions(),
 		"EPSILON": float32(d.model.Epsilon), "ACTIVATION": int(d.model.Activation),
 		"PAGE": backend.PageSize, "KV_FORMAT": int(d.format().Unquantised()), "CHUNK": quant.Block,
-		"VENDOR": d.vendor, "TOP_P_SLACK": float32(backend.TopPSlack),
+		"COMPUTE_CAPABILITY": d.vendor, "TOP_P_SLACK": float32(backend.TopPSlack),
 		"WANT_SAMPLE": int(backend.WantSample), "WANT_SCORE": int(backend.WantScore), "WANT_HIDDEN": int(backend.WantHidden),
 
 		"LAYER_OUTPUTS(layer)":   byLayer(func(l arch.Layer) int { return layout.Padded(d.matrix(l).Rows) }),
@@ -101,7 +101,7 @@ func (d *design) megakernelConstants() constants {
 		offsets[t.Name] = t.Offset
 	}
 	offset := func(layer arch.Layer, part arch.Part) int64 {
-		t, _ := d.arch.Tensor(arch.Role{Layer: layer, Part: part}, 0)
+		t, _ := d.arch.Tensor(arch.Role{Layer: layer, Part: part}, d.first)
 		return offsets[t.Name]
 	}
 	return constants{
@@ -112,8 +112,7 @@ func (d *design) megakernelConstants() constants {
 			}
 			return lookup("part", parts)
 		}),
-		"BLOCKS":      d.model.Blocks,
-		"BLOCK_BYTES": (offset(arch.LMHead, arch.Gain) - offset(arch.QKV, arch.Gain)) / int64(d.model.Blocks),
-		"GROUPS":      d.fusedGroups(), "SCALE": backend.AttentionScale(d.model, 0), "SCALE_BY_BLOCK": d.model.ScaleByBlock,
+		"BLOCKS": d.end - d.first, "FIRST_BLOCK": d.first, "BLOCK_BYTES": d.master.BlockBytes(),
+		"GROUP_COUNT": d.fusedGroups(), "SCALE": backend.AttentionScale(d.model, 0), "SCALE_BY_BLOCK": d.model.ScaleByBlock,
 	}
 }

@@ -51,10 +51,12 @@ type testHooks struct {
 	groups      int         // of a megakernel
 	maxSpins    int32
 	inlinePages int
-	stalls      func() bool // says whether to leave a group out of the next launch of one
+	stalls      func() bool         // says whether to leave a group out of the next launch of one
+	launched    func(*kernel)       // sees each launch
+	damagePTX   func([]byte) []byte // changes what the driver compiled for Hopper, before it is edited
 }
 
-// PathOf returns the family of kernels that runs a model on a device. Tensor
+// PathOf returns the set of kernels that runs a model on a device. Tensor
 // cores round their inputs to f16, so f32 weights take the portable kernels.
 func PathOf(device Device, weights model.Precision, launch Launch) tuning.Path {
 	switch {
@@ -98,9 +100,9 @@ func newDesign(device Device, m model.Config, config backend.Config, options Opt
 	return d
 }
 
-func (d *design) maxPart() int64 { return cmp.Or(d.options.MaxAllocBytes, d.device.cl.MaxAllocSize) }
-func (d *design) embeds() bool   { return d.first == 0 }
-func (d *design) answers() bool  { return d.end == d.model.Blocks }
+func (d *design) maxPart() int64  { return cmp.Or(d.options.MaxAllocBytes, d.device.cl.MaxAllocSize) }
+func (d *design) embeds() bool    { return d.first == 0 }
+func (d *design) hasLMHead() bool { return d.end == d.model.Blocks }
 
 // A Backend runs cycles on an OpenCL device.
 type Backend struct {
@@ -218,7 +220,7 @@ func (b *Backend) release() {
 	b.context, b.inFlight, b.spare = nil, nil, nil
 }
 
-// lost turns a driver's error into the seam's.
+// lost turns a driver's error into a [backend.ErrDeviceLost].
 func (b *Backend) lost(err error) error {
 	if err == nil {
 		return nil

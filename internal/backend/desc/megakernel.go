@@ -41,7 +41,7 @@ func (d *design) whyNotFused() string {
 		return "the megakernels need f16 or int8 weights"
 	case d.path != tuning.Tensor:
 		return "the megakernels need an NVIDIA GPU of compute capability 8.0 or later"
-	case !d.embeds() || !d.answers():
+	case !d.embeds() || !d.hasLMHead():
 		return "the model is split into stages"
 	case len(d.master.Buffers) > 1:
 		return "the weights exceed the device's largest allocation"
@@ -61,25 +61,31 @@ func (d *design) fusedGroups() int {
 
 func (d *design) maxSpins() int32 { return cmp.Or(d.options.testHooks.maxSpins, defaultMaxSpins) }
 
+// megakernelFor returns the megakernel that suits a submission, or nil.
+func (b *Backend) megakernelFor(s *submission) *kernel {
+	k, picks := &b.kernels, len(s.cycle.Picks)
+	switch decodes := s.picks[hiddenPicks] == 0; {
+	case decodes && k.oneRow != nil && s.rows == 1 && picks == 1:
+		return k.oneRow
+	case decodes && k.manyRows != nil && max(s.rows, picks) <= b.settings["batch_rows"]:
+		return k.manyRows
+	case b.fuses():
+		return s.prompt
+	}
+	return nil
+}
+
 // beginFusion returns the megakernel that runs a submission in one launch, or none.
 //
 // Two fused launches on one device could each hold compute units that the other
 // waits for. So while another back end has any in flight, this one uses coils.
 func (b *Backend) beginFusion(s *submission) *kernel {
-	picks := len(s.cycle.Picks)
-	megakernel := b.kernels.manyRows
-	switch {
-	case b.fusion.backoff > 0:
+	megakernel := b.megakernelFor(s)
+	if b.fusion.backoff > 0 {
 		b.fusion.backoff--
 		return nil
-	case s.picks[hiddenPicks] > 0:
-		return nil
-	case s.rows == 1 && picks == 1 && b.kernels.oneRow != nil:
-		megakernel = b.kernels.oneRow
-	case megakernel == nil || max(s.rows, picks) > b.settings["batch_rows"]:
-		return nil
 	}
-	if b.fusion.inFlight == 0 && !b.device.cl.Exclusive().TryLock() {
+	if megakernel == nil || b.fusion.inFlight == 0 && !b.device.cl.Exclusive().TryLock() {
 		return nil
 	}
 	b.fusion.inFlight++
@@ -98,12 +104,12 @@ func (b *Backend) endFusion(s *submission) {
 	}
 }
 
-func (b *Backend) launchFused(s *submission, megakernel *kernel) {
+func (b *Backend) launchFused(s *submission, megakernel *kernel, span backend.Phase) {
 	groups := b.fusedGroups()
 	if stalls := b.options.testHooks.stalls; stalls != nil && stalls() {
 		groups--
 	}
-	b.launch(s, megakernel, wholeCycle, 0, groups, 1)
+	b.launch(s, megakernel, span, 0, groups, 1)
 
 	// Before tags come round again, the hand-offs that bear old ones are erased.
 	tags := uint32(b.model.Blocks + 1)

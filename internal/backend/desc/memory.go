@@ -15,6 +15,8 @@ import (
 const (
 	// logitRows is the number of picks whose logits exist at once.
 	logitRows = 128
+	// statsBytes is the size of a LogitStats.
+	statsBytes = 16
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
@@ -24,13 +26,14 @@ const (
 
 // buffers is a back end's memory on the device, beside the master.
 type buffers struct {
-	plan, report                                *cl.MemObject
-	residual, normed, queries, attended, hidden *cl.MemObject // a row each for a cycle's rows
-	logits                                      *cl.MemObject // or statistics of them
-	targetLogits                                *cl.MemObject
-	history, biases, adjusted                   *cl.MemObject // a row each for the slots
-	handOff                                     *cl.MemObject
-	kv                                          []*cl.MemObject // each for kvBlocks blocks
+	plan, report                                      *cl.MemObject
+	residual, normed, queries, attended, intermediate *cl.MemObject // a row each for a cycle's rows
+	logits                                            *cl.MemObject // or statistics of them
+	targetLogits                                      *cl.MemObject
+	history, biases, adjusted                         *cl.MemObject // a row each for the slots
+	handOff                                           *cl.MemObject
+	maps, partials, dequantised                       *cl.MemObject   // for Hopper
+	kv                                                []*cl.MemObject // each for kvBlocks blocks
 }
 
 // cycleLimits returns the limits, but for the pages and the queue's. More rows than these make
@@ -76,7 +79,7 @@ func (d *design) handOffBytes() int {
 	return 8*taggedWords + 16*d.fusedGroups()
 }
 
-// A need is a buffer to be allocated.
+// A need is a buffer to be allocated. One of no bytes stays null.
 type need struct {
 	name   string // of the kernels' parameter
 	buffer **cl.MemObject
@@ -93,15 +96,26 @@ func (d *design) workBuffers(b *buffers) []need {
 		{"normed", &b.normed, rows * s.width * operand, false},
 		{"queries", &b.queries, rows * s.attentionWidth * operand, false},
 		{"attended", &b.attended, rows * s.attentionWidth * operand, false},
-		{"hidden", &b.hidden, rows * s.inner * operand, false},
+		{"intermediate", &b.intermediate, rows * s.inner * operand, false},
 		{"history", &b.history, l.Slots * (d.positions() + 1) * 4, true},
 	}
-	if !d.answers() {
+	logitBytes, reportBytes := logitRows*s.logits*4, 0
+	if d.isHopper() {
+		needs = append(needs,
+			need{"maps", &b.maps, hopperMapBytes, false},
+			need{"partials", &b.partials, d.partialsBytes(), false},
+			need{"dequantised", &b.dequantised, d.dequantisedBytes(), false})
+		logitBytes = max(logitBytes, min(l.Picks*ceil(s.logits, hopperTileColumns)*statsBytes, 4*logitBytes))
+	}
+	if d.hasLMHead() {
+		reportBytes = 4 * d.mostReportWords()
+	}
+	needs = append(needs, need{"report", &b.report, reportBytes, true})
+	if !d.hasLMHead() {
 		return needs
 	}
 	return append(needs,
-		need{"report", &b.report, 4 * d.mostReportWords(), true},
-		need{"logits", &b.logits, logitRows * s.logits * 4, false},
+		need{"logits", &b.logits, logitBytes, false},
 		need{"target_logits", &b.targetLogits, l.Picks * 4, false},
 		need{"biases", &b.biases, l.Slots * s.logits * 4, false},
 		need{"adjusted", &b.adjusted, l.Slots * s.logits * 4, false},
@@ -171,6 +185,9 @@ func (b *Backend) allocate() error {
 		needs = append(needs, need{"kv", &b.buffers.kv[i], b.limits.Pages * b.kvBlocks * int(b.pageBytes()), false})
 	}
 	for _, n := range needs {
+		if n.bytes == 0 {
+			continue
+		}
 		buffer, err := b.context.CreateBuffer(cl.MemReadWrite, int64(n.bytes))
 		if err != nil {
 			return err

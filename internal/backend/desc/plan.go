@@ -1,6 +1,7 @@
 package desc
 
 import (
+	"math"
 	"slices"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -33,6 +34,8 @@ func kindOfPick(p *backend.Pick) int {
 type planSummary struct {
 	rows, tiles, decodeRows int
 	picks                   [pickKinds]int
+	prompt                  *kernel // the prompt megakernel, if the cycle is planned for it
+	phases                  int     // of that
 	planWords               int
 	reportWords             int
 	timestamps              int // place of the clock readings in the report
@@ -45,7 +48,7 @@ func (o *planSummary) firstPicks() [pickKinds]int {
 
 // planWords bounds the size of a plan. A row is at most one tile or one decode row.
 func planWords(rows, picks, pages int) int {
-	return wordsOf[planHeader]() + rows*(wordsOf[planRow]()+wordsOf[planTile]()+1) + picks*wordsOf[planPick]() + pages
+	return wordsOf[planHeader]() + rows*(wordsOf[planRow]()+wordsOf[planTile]()+1) + picks*(wordsOf[planPick]()+wordsOf[planSampler]()) + pages
 }
 
 func (d *design) mostPlanWords() int {
@@ -75,6 +78,7 @@ func (d *design) cyclePlanWords(c *backend.Cycle) int {
 // writePlan encodes a cycle into memory of cyclePlanWords.
 func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
 	o := planSummary{rows: c.Rows(), planWords: wordsOf[planHeader]()}
+	o.prompt = b.promptKernel(o.rows)
 	take := func(words int) int {
 		o.planWords += words
 		return o.planWords - words
@@ -95,21 +99,32 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
 		}
 		for j, token := range run.Tokens {
 			position := run.Position + j
-			rows[row] = planRow{token, int32(position), int32(run.Slot), int32(place), run.Pages[position/backend.PageSize] * int32(b.kvBlocks)}
+			r := &rows[row]
+			r.token, r.position, r.slot, r.pages = token, int32(position), int32(run.Slot), int32(place)
+			r.page = run.Pages[position/backend.PageSize] * int32(b.kvBlocks)
 			row++
 		}
 	}
 
-	tiles := b.listTiles(recordsAt[planTile](memory, o.planWords, o.rows)[:0], c)
+	leastRun, tileRows := b.flashTiling(&o)
+	tiles := listTiles(recordsAt[planTile](memory, o.planWords, o.rows)[:0], c, rows, leastRun, tileRows)
 	o.tiles, header.tiles = len(tiles), int32(take(len(tiles)*wordsOf[planTile]()))
 	// The tiles that see the most positions start first.
-	slices.SortFunc(tiles, func(x, y planTile) int { return int(rows[y.row].position - rows[x.row].position) })
-	decodeRows := b.listDecodeRows(recordsAt[int32](memory, o.planWords, o.rows)[:0], c)
+	slices.SortFunc(tiles, func(x, y planTile) int { return int(y.position + y.count - x.position - x.count) })
+	decodeRows := listDecodeRows(recordsAt[int32](memory, o.planWords, o.rows)[:0], c, leastRun)
 	o.decodeRows, header.decodeRows = len(decodeRows), int32(take(len(decodeRows)))
 
+	for i := range c.Picks {
+		o.picks[kindOfPick(&c.Picks[i])]++
+	}
 	header.picks = int32(take(len(c.Picks) * wordsOf[planPick]()))
-	b.writePicks(recordsAt[planPick](memory, int(header.picks), len(c.Picks)), c, rows, &o)
-	if c.Profile {
+	header.samplers = int32(take(o.picks[selectedPicks] * wordsOf[planSampler]()))
+	b.writePicks(recordsAt[planPick](memory, int(header.picks), len(c.Picks)),
+		recordsAt[planSampler](memory, int(header.samplers), o.picks[selectedPicks]), c, rows, &o)
+	if o.prompt != nil {
+		b.planPrompt(header, c, &o)
+	}
+	if c.Profile && b.hasLMHead() {
 		o.timestamps, header.timestamps = o.reportWords, int32(o.reportWords)
 		o.reportWords += b.timestampCount()
 	}
@@ -123,30 +138,35 @@ func (d *design) listPages(list, pages []int32) {
 	}
 }
 
-func (b *Backend) usesFlashAttention(run *backend.Run) bool {
-	return len(run.Tokens) >= leastFlashRows && b.kernels.coils[0].flashAttention != nil
+// flashTiling returns the shortest run that takes flash attention, and the most rows in a tile.
+func (b *Backend) flashTiling(o *planSummary) (leastRun, tileRows int) {
+	switch flash := b.kernels.coils[0].flashAttention; {
+	case o.prompt != nil:
+		return 1, b.attentionTileRows(o.rows)
+	case flash != nil:
+		return leastFlashRows, flash.rows
+	}
+	return math.MaxInt, 0
 }
 
-func (b *Backend) listTiles(tiles []planTile, c *backend.Cycle) []planTile {
+func listTiles(tiles []planTile, c *backend.Cycle, rows []planRow, leastRun, tileRows int) []planTile {
 	end := 0
 	for i := range c.Runs {
 		row := end
 		end += len(c.Runs[i].Tokens)
-		for b.usesFlashAttention(&c.Runs[i]) && row < end {
-			count := min(b.kernels.coils[0].flashAttention.rows, end-row)
-			tiles = append(tiles, planTile{int32(row), int32(count)})
-			row += count
+		for ; len(c.Runs[i].Tokens) >= leastRun && row < end; row += tileRows {
+			tiles = append(tiles, planTile{int32(row), int32(min(tileRows, end-row)), rows[row].position, rows[row].pages})
 		}
 	}
 	return tiles
 }
 
-func (b *Backend) listDecodeRows(decodeRows []int32, c *backend.Cycle) []int32 {
+func listDecodeRows(decodeRows []int32, c *backend.Cycle, leastRun int) []int32 {
 	end := 0
 	for i := range c.Runs {
 		row := end
 		end += len(c.Runs[i].Tokens)
-		for ; !b.usesFlashAttention(&c.Runs[i]) && row < end; row++ {
+		for ; len(c.Runs[i].Tokens) < leastRun && row < end; row++ {
 			decodeRows = append(decodeRows, int32(row))
 		}
 	}
@@ -164,28 +184,28 @@ func (d *design) outputWords(p *backend.Pick) int {
 	return 0
 }
 
-func (b *Backend) writePicks(picks []planPick, c *backend.Cycle, rows []planRow, o *planSummary) {
-	for i := range c.Picks {
-		o.picks[kindOfPick(&c.Picks[i])]++
-	}
+func (b *Backend) writePicks(picks []planPick, samplers []planSampler, c *backend.Cycle, rows []planRow, o *planSummary) {
 	next := o.firstPicks()
 	o.reportWords = wordsOf[reportHeader]() + len(picks)*wordsOf[reportResult]()
 	for i := range c.Picks {
 		p := &c.Picks[i]
-		pick := &picks[next[kindOfPick(p)]]
-		next[kindOfPick(p)]++
+		kind := kindOfPick(p)
+		index := next[kind]
+		next[kind]++
 
-		row := &rows[p.Row]
-		*pick = planPick{}
+		pick := &picks[index]
+		pick.want, pick.row, pick.target = int32(p.Want), int32(p.Row), p.Target
+		pick.top, pick.output = int32(p.Top), int32(o.reportWords)
+		o.reportWords += b.outputWords(p)
 		if p.Want == backend.WantSample {
+			row := &rows[p.Row]
 			s := &b.slots[row.slot]
 			s.sampledIn = b.submitted
 			key := backend.DrawKey(s.seed, int(row.position)+1)
-			*pick = s.settings
-			pick.keyLow, pick.keyHigh = uint32(key), uint32(key>>32)
+			samplers[index] = s.settings
+			samplers[index].keyLow, samplers[index].keyHigh = uint32(key), uint32(key>>32)
+		} else if kind == selectedPicks {
+			samplers[index] = planSampler{}
 		}
-		pick.want, pick.row, pick.slot, pick.target = int32(p.Want), int32(p.Row), row.slot, p.Target
-		pick.top, pick.output = int32(p.Top), int32(o.reportWords)
-		o.reportWords += b.outputWords(p)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"go.uber.org/zap"
 	"golang.org/x/sync/errgroup"
@@ -22,9 +23,11 @@ type program struct {
 	constants constants
 	// rows and columns are the part of a matmul or of attention that a group takes.
 	rows, columns int
+	segment       int // the logits in a LogitStats, or 0 if the program does not score
 	// optional is set where cycles can run without the program. It starts the names
 	// of the program's settings.
 	optional string
+	hopper   bool // it is for sm_90a; see ptx.go
 
 	built      *cl.Program
 	signatures map[string][]parameter
@@ -43,7 +46,9 @@ type programs struct {
 	rows, sampler                   *program // of kernels that give a group to each row or pick
 	matmuls                         [variants]*program
 	decodeAttention, flashAttention *program
-	oneRow, manyRows                *program // the megakernels
+	oneRow, manyRows                *program            // the decode megakernels
+	prompt                          [schedules]*program // Hopper's
+	hopperScore                     *program
 }
 
 func (d *design) programs() programs {
@@ -59,14 +64,15 @@ func (d *design) programs() programs {
 		p.rows.group = 1
 		p.decodeAttention = &program{files: []string{"ops/attention_cpu.cl"}, group: 1}
 		p.matmuls[largeGEMM] = matmulProgram("ops/gemm_cpu.h", 1, s["tile_rows"], s["tile_columns"],
-			constants{"ROWS_AT_ONCE": s["rows_at_once"], "VECTOR": s["vector"], "SEGMENT": s["tile_columns"]})
+			constants{"ROWS_AT_ONCE": s["rows_at_once"], "VECTOR": s["vector"]})
+		p.matmuls[largeGEMM].segment = s["tile_columns"]
 		return p
 	}
 
 	p.matmuls[gemv] = matmulProgram("ops/gemv.h", s["vector_group"], 1, 8, constants{})
 	p.matmuls[smallGEMM] = d.gemmProgram("small")
 	p.matmuls[largeGEMM] = d.gemmProgram("large")
-	p.matmuls[largeGEMM].constants["SEGMENT"] = s["large_warp_columns"]
+	p.matmuls[largeGEMM].segment = s["large_warp_columns"]
 
 	p.decodeAttention = &program{files: []string{"ops/decode_attention.cl"}, group: s["attention_group"]}
 	if d.sizes.headSize > 128 {
@@ -90,6 +96,7 @@ func (d *design) programs() programs {
 		p.manyRows = d.megakernelProgram("fused/many_rows.cl", "batch_", s["batch_warps"],
 			constants{"REGISTER_CHUNKS": s["batch_ring"], "STRIP": s["batch_strip"]})
 	}
+	d.hopperPrograms(&p)
 	return p
 }
 
@@ -129,7 +136,7 @@ const buildOptions = "-cl-std=CL1.2 -w"
 func (d *design) source(p *program) (string, error) {
 	all := d.modelConstants()
 	maps.Copy(all, p.constants)
-	all["GROUP"] = p.group
+	all["GROUP_SIZE"], all["SEGMENT"] = p.group, p.segment
 	files, err := assemble(p.files...)
 	return all.source() + files, err
 }
@@ -143,19 +150,24 @@ func (d *design) isTuned(p *program) bool {
 }
 
 // build compiles the programs. A megakernel that the device cannot take, as with
-// a very wide model, is done without.
+// a very wide model, is done without. So are Hopper's programs, all or none.
 func (b *Backend) build() (programs, error) {
 	p := b.programs()
-	if !b.answers() {
+	if !b.hasLMHead() {
 		p.sampler = nil
 	}
 	var building errgroup.Group
+	var hopperErr atomic.Pointer[error]
 	if b.device.cl.Platform.Name == "Oclgrind" {
 		building.SetLimit(1) // its compiler is not safe for concurrent use
 	}
 	for _, each := range p.all() {
 		building.Go(func() error {
 			err := b.compile(each)
+			if err != nil && each.hopper {
+				hopperErr.CompareAndSwap(nil, &err)
+				return nil
+			}
 			if err != nil && each.optional != "" && !b.isTuned(each) {
 				b.config.Logger.Warn("a megakernel cannot be built; its cycles run as coils", zap.Error(err))
 				return nil
@@ -167,12 +179,17 @@ func (b *Backend) build() (programs, error) {
 	for _, each := range p.all() {
 		b.owned = append(b.owned, each.built)
 	}
+	if failure := hopperErr.Load(); failure != nil {
+		b.config.Logger.Warn("the Hopper kernels cannot be built; prompts run on the mma.sync kernels", zap.Error(*failure))
+		p.prompt, p.hopperScore = [schedules]*program{}, nil
+	}
 	return p, err
 }
 
 func (p *programs) all() []*program {
 	var all []*program
-	for _, each := range append(p.matmuls[:], p.rows, p.sampler, p.decodeAttention, p.flashAttention, p.oneRow, p.manyRows) {
+	for _, each := range append(p.matmuls[:], p.rows, p.sampler, p.decodeAttention, p.flashAttention, p.oneRow, p.manyRows,
+		p.prompt[cooperative], p.prompt[pingPong], p.hopperScore) {
 		if each != nil {
 			all = append(all, each)
 		}
@@ -193,6 +210,15 @@ func (b *Backend) compile(p *program) error {
 		cacheDir = "" // PoCL has a cache of its own, and compiles all kernels once more to hand out a binary
 	}
 	p.signatures = signaturesOf(source)
-	p.built, err = b.context.BuildProgram(source, buildOptions, cacheDir)
+	var edit func([]byte) ([]byte, error)
+	if p.hopper {
+		edit = func(ptx []byte) ([]byte, error) {
+			if damage := b.options.testHooks.damagePTX; damage != nil {
+				ptx = damage(ptx)
+			}
+			return retarget(ptx, b.device.Driver)
+		}
+	}
+	p.built, err = b.context.BuildEditedProgram(source, buildOptions, cacheDir, edit)
 	return err
 }

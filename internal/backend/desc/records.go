@@ -5,13 +5,15 @@ import "unsafe"
 // The structs of plan.h, which documents them. A test compares the two sides.
 
 type planHeader struct {
-	arrivals                 uint32
-	_                        [31]int32
-	rowCount, pickCount      int32
-	picks, tiles, decodeRows int32
-	timestamps               int32
-	tag                      uint32
-	maxSpins                 int32
+	arrivals                           uint32
+	_                                  [31]int32
+	rowCount, pickCount                int32
+	picks, samplers, tiles, decodeRows int32
+	timestamps                         int32
+	tag                                uint32
+	maxSpins                           int32
+	tileCount, firstPicked             int32
+	tileColumns, splits                [8]int32
 }
 
 type planRow struct {
@@ -20,11 +22,15 @@ type planRow struct {
 	pages, page    int32
 }
 
-type planTile struct{ row, count int32 }
+type planTile struct{ row, count, position, pages int32 }
 
 type planPick struct {
-	want, row, slot, target         int32
-	top, output                     int32
+	want, row, target int32
+	top, output       int32
+}
+
+type planSampler struct {
+	slot                            int32
 	temperature                     float32
 	topK                            int32
 	topP, minP                      float32

@@ -19,7 +19,7 @@ func TestRecordsMatchTheKernelsStructs(t *testing.T) {
 	}
 	source := regexp.MustCompile(`//.*`).ReplaceAllString(string(header), "")
 	records := map[string]any{
-		"Plan": planHeader{}, "Row": planRow{}, "Tile": planTile{}, "Pick": planPick{},
+		"Plan": planHeader{}, "Row": planRow{}, "Tile": planTile{}, "Pick": planPick{}, "Sampler": planSampler{},
 		"Report": reportHeader{}, "Result": reportResult{},
 	}
 	structs := regexp.MustCompile(`typedef struct \{([^}]*)\} (\w+);`).FindAllStringSubmatch(source, -1)

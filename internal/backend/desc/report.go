@@ -12,19 +12,22 @@ func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *planSummary) {
 	results := recordsAt[reportResult](memory, wordsOf[reportHeader](), len(c.Picks))
 	output := wordsOf[reportHeader]() + len(results)*wordsOf[reportResult]()
 	next := o.firstPicks()
-	c.Results = c.Results[:0]
+	c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
+	clear(c.Results)
 	for i := range c.Picks {
-		p := &c.Picks[i]
-		r := results[next[kindOfPick(p)]]
-		next[kindOfPick(p)]++
+		p, result := &c.Picks[i], &c.Results[i]
+		kind := kindOfPick(p)
+		r := &results[next[kind]]
+		next[kind]++
 
-		result := backend.Result{Token: r.token, LogProb: r.logprob, Rank: r.rank, Entropy: r.entropy}
 		if p.Want == backend.WantHidden {
-			result = backend.Result{Hidden: slices.Clone(recordsAt[float32](memory, output, b.model.Width))}
-		} else if p.Top > 0 {
+			result.Hidden = slices.Clone(recordsAt[float32](memory, output, b.model.Width))
+		} else {
+			result.Token, result.LogProb, result.Rank, result.Entropy = r.token, r.logprob, r.rank, r.entropy
+		}
+		if p.Want != backend.WantHidden && p.Top > 0 {
 			result.Top = b.readTop(memory, output, p.Top)
 		}
-		c.Results = append(c.Results, result)
 		output += b.outputWords(p)
 	}
 }

@@ -19,7 +19,7 @@ func sizesOf(c arch.Config) sizes {
 	projection := c.Matrix(arch.Projection, 0)
 	return sizes{
 		width:          layout.Padded(projection.Rows),
-		headSize:       layout.PaddedRun(projection.Columns),
+		headSize:       layout.PaddedSegment(projection.Columns),
 		attentionWidth: layout.Padded(projection.Columns),
 		inner:          layout.Padded(c.Matrix(arch.Down, 0).Columns),
 		logits:         layout.Padded(c.Matrix(arch.LMHead, 0).Rows),

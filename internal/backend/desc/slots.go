@@ -19,7 +19,7 @@ const inlinePages = 128
 
 // A slot is the host's side of one.
 type slot struct {
-	settings  planPick // travel with each pick
+	settings  planSampler // travel with each pick
 	seed      uint64
 	pages     int // entries of its page table that the device holds
 	sampledIn int // the last cycle that sampled for it, counted as Backend.submitted
@@ -57,7 +57,7 @@ func (b *Backend) awaitSlots(c *backend.Cycle) error {
 func (b *Backend) updateSlots(s *submission) error {
 	u, c := &s.updates, s.cycle
 	starts := c.Starts
-	if !b.answers() {
+	if !b.hasLMHead() {
 		starts = nil
 	}
 	u.writes, u.words = u.writes[:0], 0
@@ -123,7 +123,8 @@ func (b *Backend) enqueueUpdates(s *submission) {
 // the plan: the tokens so far in the slot's history, and a row of biases.
 func (b *Backend) start(u *slotUpdates, start *backend.Start) {
 	s, slot := start.Sampler, &b.slots[start.Slot]
-	slot.seed, slot.settings = s.Seed, planPick{
+	slot.seed, slot.settings = s.Seed, planSampler{
+		slot:        int32(start.Slot),
 		temperature: s.Temperature, topK: int32(s.TopK), topP: s.TopP, minP: s.MinP,
 		repetition: s.Repetition, presence: s.Presence, frequency: s.Frequency,
 		promptLength: int32(len(start.Prompt) - start.Sampled), sampled: int32(s.Sampled(b.model.Vocab)),

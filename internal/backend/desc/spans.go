@@ -7,8 +7,11 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-// wholeCycle marks a fused launch, whose phases are told apart by its timestamps.
-const wholeCycle = backend.Download + 1
+// These mark the launch of a megakernel, whose phases are told apart by its timestamps.
+const (
+	wholeCycle   = backend.Download + 1 + iota // a decode megakernel's
+	promptPhases                               // the prompt megakernel's
+)
 
 // A timeline has an event for each command of a profiled submission, but the last.
 type timeline struct {
@@ -92,9 +95,12 @@ func (b *Backend) readSpans(s *submission) error {
 			b.clock.align(s.timeline.begun.Add(-times.Queued), time.Now().Add(-last.End))
 		}
 		span := b.clock.span(m.phase, m.block, times)
-		if m.phase == wholeCycle {
-			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](s.down.memory, s.timestamps, b.timestampCount()))
-		} else {
+		switch m.phase {
+		case wholeCycle:
+			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](s.down.memory, s.timestamps, b.decodePhases()+1), b.decodePhase)
+		case promptPhases:
+			c.Spans = splitFused(c.Spans, span, recordsAt[uint32](s.down.memory, s.timestamps, s.phases+1), b.promptPhase)
+		default:
 			c.Spans = append(c.Spans, span)
 		}
 	}
@@ -104,27 +110,33 @@ func (b *Backend) readSpans(s *submission) error {
 
 const coilPhases = int(backend.Down - backend.QKV + 1)
 
-// timestampCount returns the number of clock readings of a fused launch: one before
-// each phase from embed to select, and one at the end.
-func (d *design) timestampCount() int { return 1 + coilPhases*d.model.Blocks + 3 }
+// decodePhases returns the number of a decode megakernel's phases, from embed to select.
+func (d *design) decodePhases() int { return 1 + coilPhases*d.model.Blocks + 2 }
+
+// decodePhase says which phase of which block is the n-th of those.
+func (d *design) decodePhase(n int) (backend.Phase, int) {
+	switch n {
+	case 0:
+		return backend.Embed, 0
+	case d.decodePhases() - 2:
+		return backend.Logit, 0
+	case d.decodePhases() - 1:
+		return backend.Select, 0
+	}
+	return backend.QKV + backend.Phase((n-1)%coilPhases), (n - 1) / coilPhases
+}
+
+// timestampCount bounds the clock readings of a megakernel: one before each phase, and one at the end.
+func (d *design) timestampCount() int { return max(d.decodePhases(), blockPhases*d.model.Blocks+1) + 1 }
 
 // splitFused appends the phases of a fused launch. Its timestamps count cycles of
 // one compute unit's clock, which are stretched over the time of the launch.
-func splitFused(spans []backend.Span, launch backend.Span, timestamps []uint32) []backend.Span {
+func splitFused(spans []backend.Span, launch backend.Span, timestamps []uint32, phaseOf func(int) (backend.Phase, int)) []backend.Span {
 	last := len(timestamps) - 1
 	tick := float64(launch.End.Sub(launch.Start)) / float64(max(timestamps[last]-timestamps[0], 1))
 	span := launch
 	for i := range last {
-		switch i {
-		case 0:
-			span.Phase = backend.Embed
-		case last - 2:
-			span.Phase = backend.Logit
-		case last - 1:
-			span.Phase = backend.Select
-		default:
-			span.Phase, span.Block = backend.QKV+backend.Phase((i-1)%coilPhases), (i-1)/coilPhases
-		}
+		span.Phase, span.Block = phaseOf(i)
 		span.End = launch.Start.Add(time.Duration(float64(timestamps[i+1]-timestamps[0]) * tick))
 		spans = append(spans, span)
 		span = backend.Span{Start: span.End}

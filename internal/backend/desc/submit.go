@@ -58,7 +58,7 @@ func (b *Backend) submit(c *backend.Cycle) error {
 		clear(input)
 		copyRows(input, b.sizes.width, c.Input, b.model.Width, s.rows)
 	}
-	if !b.answers() {
+	if !b.hasLMHead() {
 		s.reportWords = streamWords
 	}
 	if err := s.down.reserve(b.context, b.queue, 4*s.reportWords); err != nil {
@@ -107,16 +107,18 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 		}
 	}
 
+	s.cycle.Method = backend.Coils
 	if megakernel != nil {
 		s.cycle.Method = backend.Fused
-		b.launchFused(s, megakernel)
+	}
+	if megakernel != nil && megakernel != s.prompt {
+		b.launchFused(s, megakernel, wholeCycle)
 	} else {
-		s.cycle.Method = backend.Coils
 		b.launchCoils(s)
 	}
 
 	source := m.report
-	if !b.answers() {
+	if !b.hasLMHead() {
 		source = m.residual
 	}
 	s.note(q.EnqueueReadBuffer(source, false, 0, s.down.memory[:4*s.reportWords], &s.done))
@@ -137,7 +139,7 @@ func (b *Backend) Wait(c *backend.Cycle) error {
 	if err := b.await(0); err != nil {
 		return b.lost(err)
 	}
-	if b.answers() {
+	if b.hasLMHead() {
 		b.readReport(s.down.memory, c, &s.planSummary)
 	} else {
 		width := b.model.Width

@@ -52,7 +52,8 @@ func (c Config) table() []Tensor {
 // public API also takes it for one that is.
 const HeadName = "lm_head.weight"
 
-// A Layer is a matrix with the tensors that go with it: its bias, and the norm
+// A Layer is a linear layer or an embedding, not a whole transformer block: a matrix
+// with the tensors that go with it: its bias, and the norm
 // that is applied to its inputs.
 type Layer int
 
@@ -98,15 +99,15 @@ type Role struct {
 	Part  Part
 }
 
-// An Axis is a tensor's rows or its columns: Runs runs of Run values. A run is
-// one attention head, or else the whole axis.
+// An Axis is a tensor's rows or its columns: Segments segments of SegmentSize values. A
+// segment is one attention head, or else the whole axis.
 type Axis struct {
-	Kind      AxisKind
-	Runs, Run int
+	Kind                  AxisKind
+	Segments, SegmentSize int
 }
 
 // Size returns the length of the axis.
-func (a Axis) Size() int { return a.Runs * a.Run }
+func (a Axis) Size() int { return a.Segments * a.SegmentSize }
 
 // AxisKind tells a back end how it may pad an axis.
 type AxisKind int

@@ -1,9 +1,14 @@
 // Package family maps each family of models, such as GPT-2, onto the one
 // architecture of package arch. No back end knows a family's name.
 //
-// To add a family, write a file like gpt2.go and list it in all. If its arithmetic
-// is new, first give arch.Config and model.Config a switch whose zero value is
-// GPT-2, and put any new tensors in arch's table.
+// To add a family, write a file like gpt2.go and list it in all. That is enough if it
+// computes what GPT-2 does. Anything else, such as RMSNorm, rotary positions,
+// grouped-query attention or a gated MLP, does not exist yet, and comes first:
+//
+//  1. Give arch.Config and model.Config a switch whose zero value is GPT-2, and put
+//     any new tensors in arch's table. Add a [Transform] if the files store them otherwise.
+//  2. Compute it in backend/reference, and add a conformance model that has it.
+//  3. Compute it in backend/cpu, in kernels/ops, and in the megakernels of kernels/fused.
 package family
 
 import (

@@ -2,7 +2,8 @@ package quant
 
 import "math"
 
-// Columns holds the mean and the spread of each column of the head.
+// Columns holds the mean and the spread of each column of the LM head. Only the CPU
+// back end quantises that; OpenCL devices keep it at f16.
 //
 // A few of GPT-2's last hidden values are over a hundred times the size of the
 // rest. The head's columns that meet them are nearly constant, so their products

@@ -5,8 +5,8 @@
 // groups share a head and take its tiles in turn. Split 0 then receives the others'
 // outputs, weights each by its log-sum-exp, and sends the result to PROJECTION.
 
-#define TILE_POSITIONS (TEAM_POSITIONS * TEAMS)  // that a group takes in one step
-#define QKV_WORDS CEIL(3 * HEAD_SIZE / 2, GROUP) // that an item receives
+#define TILE_POSITIONS (TEAM_POSITIONS * TEAMS)       // that a group takes in one step
+#define QKV_WORDS CEIL(3 * HEAD_SIZE / 2, GROUP_SIZE) // that an item receives
 #define WARP_TEAMS 4 // their positions interleave, so that a warp's are consecutive
 #define WARP_POSITIONS (WARP_TEAMS * TEAM_POSITIONS)
 
@@ -26,7 +26,7 @@ INLINE void insert_new_kv(KvTile *tile, int first, int last, local const Shared 
 
 // Prefetches the first tile of the group's first task, a cache line for each item in turn.
 INLINE void prefetch_kv_tile(const OneRow *state, global const Plan *plan, int block) {
-  const uint task = GROUPS - 1 - GROUP_ID, split = task / HEADS;
+  const uint task = GROUP_COUNT - 1 - GROUP_ID, split = task / HEADS;
   if (split >= state->splits || block == BLOCKS)
     return;
   UNROLL
@@ -40,7 +40,7 @@ INLINE void prefetch_kv_tile(const OneRow *state, global const Plan *plan, int b
 }
 
 // Merges the first split's result for a pair with those of the others, a lane of
-// the team for each.
+// the team (8 lanes) for each. `first` is from merge_pair: the pair, then its log-sum-exp.
 INLINE float4 merge_splits(const OneRow *state, uint head, int pair, float4 first, uint tag, const Grid *grid,
                            local Scratch *scratch) {
   const bool other = TEAM_LANE > 0 && TEAM_LANE < state->splits;
@@ -69,14 +69,14 @@ INLINE void attend(const OneRow *state, int block, uint head, int split, const G
   load_kv_tile(&tile, kv, pages, head, base + place, WARP_TEAMS, last);
 
   uint words[QKV_WORDS];
-  RECEIVE(words, QKV_WORDS, ITEM + i * GROUP < 3 * HEAD_SIZE / 2,
-          hand_off->qkv + ((uint)(ITEM + i * GROUP) / (HEAD_SIZE / 2) * HEADS + head) * (HEAD_SIZE / 2) +
-              (uint)(ITEM + i * GROUP) % (HEAD_SIZE / 2),
+  RECEIVE(words, QKV_WORDS, ITEM + i * GROUP_SIZE < 3 * HEAD_SIZE / 2,
+          hand_off->qkv + ((uint)(ITEM + i * GROUP_SIZE) / (HEAD_SIZE / 2) * HEADS + head) * (HEAD_SIZE / 2) +
+              (uint)(ITEM + i * GROUP_SIZE) % (HEAD_SIZE / 2),
           tag, grid);
   UNROLL
   for (int i = 0; i < QKV_WORDS; i++) {
-    if (ITEM + i * GROUP < 3 * HEAD_SIZE / 2)
-      shared->qkv[ITEM + i * GROUP] = words[i];
+    if (ITEM + i * GROUP_SIZE < 3 * HEAD_SIZE / 2)
+      shared->qkv[ITEM + i * GROUP_SIZE] = words[i];
   }
   sync_group();
 
@@ -86,7 +86,8 @@ INLINE void attend(const OneRow *state, int block, uint head, int split, const G
     query[i] = widen8(((local const uint4 *)shared->qkv)[i * 8 + TEAM_LANE]);
   OnlineSoftmax softmax = start_softmax();
   for (;;) {
-    if (VENDOR == 0 || base + WARP * WARP_POSITIONS <= last) { // portable.h's reductions need all warps
+    if (COMPUTE_CAPABILITY == 0 ||
+        base + WARP * WARP_POSITIONS <= last) { // portable.h's reductions need all warps
       insert_new_kv(&tile, base + place, last, shared);
       attend_to_tile(&softmax, &tile, query, attention_scale(block), base + place, WARP_TEAMS, last,
                      &shared->scratch);
@@ -101,7 +102,8 @@ INLINE void attend(const OneRow *state, int block, uint head, int split, const G
   UNROLL
   for (int first_pair = 0; first_pair < HEAD_SIZE / 2; first_pair += TEAMS) {
     const int pair = first_pair + TEAM;
-    if (VENDOR != 0 && pair >= HEAD_SIZE / 2) // the same: only whole warps on NVIDIA may leave
+    // NVIDIA's shuffles stay within a warp, so one may leave. The portable ones need every item.
+    if (COMPUTE_CAPABILITY != 0 && pair >= HEAD_SIZE / 2)
       break;
     const int own = min(pair, HEAD_SIZE / 2 - 1);
     float4 merged = merge_pair(&shared->overlay.results, 0, TEAMS, own, &shared->scratch);

@@ -4,8 +4,8 @@
 // consecutive ones. The depth is cut into chunks of 64 inputs, which the group's
 // warps take in turn (split-K): warp_chunks for each warp.
 //
-// A warp keeps REGISTER_CHUNKS chunks of weights in registers. That is enough for
-// pass_tiles tiles, so the group goes through its tiles in passes of that many.
+// A warp keeps REGISTER_CHUNKS chunks of weights, 8 × 64 each, in registers. That is
+// enough for pass_tiles tiles, so the group goes through its tiles in passes of that many.
 // GPT-2 small on an H200 needs one pass for each GEMV of a block, and four for the LM
 // head. After a pass the warps' partial sums meet in local memory, where one item
 // adds up each pair of columns, applies the epilogue and sends the pair on.
@@ -21,6 +21,9 @@ INLINE int pass_tiles(int op) {
   return CEIL(group_tiles(op), passes);
 }
 
+// Whether the warp has an n-th chunk: its 32 lanes hold that chunk's 32 pairs of inputs.
+INLINE bool has_chunk(int op, int n) { return has_piece(n, depth_of(op)); }
+
 // The last groups have no tiles where the columns run out.
 INLINE bool has_work(int op) { return GROUP_ID * group_tiles(op) < columns_of(op) / 8; }
 
@@ -29,7 +32,7 @@ INLINE bool has_work(int op) { return GROUP_ID * group_tiles(op) < columns_of(op
 INLINE uint first_tile(int op) {
   return min(GROUP_ID * group_tiles(op), columns_of(op) / 8 - group_tiles(op));
 }
-INLINE bool owns_pair(int op, uint pair) { return pair >= GROUP_ID * group_tiles(op) * 4; }
+INLINE bool owns_pair(int op, uint pair) { return pair >= GROUP_ID * group_tiles(op) * TILE_PAIRS; }
 
 // Most groups have nothing to do during attention. That is the time to load
 // PROJECTION's weights, and those of up to EARLY more GEMVs that fit the registers too.
@@ -73,7 +76,7 @@ INLINE void prefetch_next_gemv(const OneRow *state, int block, int op) {
 }
 
 // Waits for the inputs, and applies the norm if the layer has one. Item n takes the
-// pairs n, n + GROUP, … of the inputs, so a warp gets whole chunks: the
+// pairs n, n + GROUP_SIZE, … of the inputs, so a warp gets whole chunks: the
 // very ones that it will multiply.
 INLINE void receive_inputs(const OneRow *state, const Norm *norm, int block, int op, const Grid *grid,
                            local Shared *shared) {
@@ -81,11 +84,11 @@ INLINE void receive_inputs(const OneRow *state, const Norm *norm, int block, int
   const uint tag = state->tag + block;
   uint pairs[MAX_WARP_CHUNKS];
   if (op == PROJECTION)
-    RECEIVE(pairs, CEIL(ATTENTION_WIDTH / 2, GROUP), has_piece(i, ATTENTION_WIDTH),
-            hand_off->attended + ITEM + i * GROUP, tag, grid);
+    RECEIVE(pairs, CEIL(ATTENTION_WIDTH / 2, GROUP_SIZE), has_piece(i, ATTENTION_WIDTH),
+            hand_off->attended + ITEM + i * GROUP_SIZE, tag, grid);
   else if (op == DOWN)
-    RECEIVE(pairs, CEIL(INNER / 2, GROUP), has_piece(i, INNER), hand_off->hidden + ITEM + i * GROUP, tag,
-            grid);
+    RECEIVE(pairs, CEIL(INNER / 2, GROUP_SIZE), has_piece(i, INNER),
+            hand_off->intermediate + ITEM + i * GROUP_SIZE, tag, grid);
   else {
     float2 x[ITEM_PIECES];
     receive_residual(x, op == UP ? hand_off->after_attention : hand_off->after_block, tag, grid);
@@ -105,7 +108,7 @@ INLINE void receive_inputs(const OneRow *state, const Norm *norm, int block, int
 // Applies the epilogue to the group's own-th pair of columns, and sends it to the next phase.
 INLINE void send_results2(OneRow *state, int block, int op, uint own, float2 sums, local Shared *shared) {
   global HandOff *hand_off = state->hand_off;
-  const uint tag = state->tag + block, pair = first_tile(op) * 4 + own;
+  const uint tag = state->tag + block, pair = first_tile(op) * TILE_PAIRS + own;
   const float2 results = epilogue2(op, 2 * pair, adds_residual(op) ? sums + shared->residual[own] : sums);
   if (adds_residual(op)) {
     // DOWN's results are read by the next block, which expects its own tag.
@@ -118,7 +121,7 @@ INLINE void send_results2(OneRow *state, int block, int op, uint own, float2 sum
         merge_argmax_lse(argmax_lse_of(results.x, 2 * pair), argmax_lse_of(results.y, 2 * pair + 1));
     state->argmax_lse = merge_argmax_lse(state->argmax_lse, both);
   } else {
-    send(op == UP ? hand_off->hidden : hand_off->qkv, pair, pack(results), tag);
+    send(op == UP ? hand_off->intermediate : hand_off->qkv, pair, pack(results), tag);
     if (writes_kv(op, 2 * pair))
       *(global uint *)(state->kv + kv_column_at(state->row.page + block, state->row.position, 2 * pair)) =
           pack(results);
@@ -133,7 +136,7 @@ INLINE void load_pass(Chunk chunks[CHUNK_SLOTS], const Matmul *p, int op, int fr
   UNROLL
   for (int i = 0; i < CHUNK_SLOTS; i++) {
     const int tile = i / warp_chunks(op), n = i % warp_chunks(op);
-    if (tile < pass_tiles(op) && from + tile < group_tiles(op) && has_piece(n, depth_of(op)))
+    if (tile < pass_tiles(op) && from + tile < group_tiles(op) && has_chunk(op, n))
       chunks[i] = load_chunk(weights + tile * 8 * row_bytes(op), op, WARP + n * WARPS);
   }
 }
@@ -149,7 +152,7 @@ INLINE void multiply_pass(local float *partial_sums, const Chunk chunks[CHUNK_SL
   for (int i = 0; i < CHUNK_SLOTS; i++) {
     const int tile = i % pass_tiles(op), n = i / pass_tiles(op);
     if (n < warp_chunks(op) && (from + tile < group_tiles(op) || group_tiles(op) % pass_tiles(op) == 0) &&
-        has_piece(n, depth_of(op)))
+        has_chunk(op, n))
       sums[tile] =
           dot_chunk(sums[tile], shared->inputs[n][WARP], chunks[tile * warp_chunks(op) + n], format_of(op));
   }
@@ -168,7 +171,7 @@ typedef struct {
 } Preloaded;
 
 INLINE global const float2 *own_biases(const Matmul *p, int op) {
-  return (global const float2 *)p->bias + first_tile(op) * 4;
+  return (global const float2 *)p->bias + first_tile(op) * TILE_PAIRS;
 }
 
 // Starts the loads of the first pass.
@@ -180,7 +183,7 @@ INLINE void preload(Preloaded *preloaded, const OneRow *state, int block, int op
   load_pass(preloaded->chunks, &p, op, 0);
   if (has_tensor(op, GAIN))
     load_norm(&preloaded->norm, p.gain, p.shift);
-  preloaded->bias = has_tensor(op, BIAS) && ITEM < pass_tiles(op) * 4 ? own_biases(&p, op)[ITEM] : 0;
+  preloaded->bias = has_tensor(op, BIAS) && ITEM < pass_tiles(op) * TILE_PAIRS ? own_biases(&p, op)[ITEM] : 0;
 }
 
 // Runs one GEMV phase. `preloaded` is filled in already if loads_early(op).
@@ -203,7 +206,7 @@ INLINE void gemv(Preloaded *preloaded, OneRow *state, int block, int op, Grid *g
 
 #pragma unroll 1
   for (int from = 0; from < tiles; from += pass) {
-    const int buffer = state->buffer ^= 1, own = from * 4 + ITEM;
+    const int buffer = state->buffer ^= 1, own = from * TILE_PAIRS + ITEM;
     if (PREFETCH && from + PREFETCH * pass < tiles) {
       prefetch_tiles(&p, op, from + PREFETCH * pass, pass);
       if (from + (PREFETCH + 1) * pass >= tiles)
@@ -213,14 +216,15 @@ INLINE void gemv(Preloaded *preloaded, OneRow *state, int block, int op, Grid *g
     if (from + pass < tiles)
       load_pass(preloaded->chunks, &p, op, from + pass);
     sync_group();
-    if (ITEM < pass * 4 && own < tiles * 4 && owns_pair(op, first_tile(op) * 4 + own)) {
+    if (ITEM < pass * TILE_PAIRS && own < tiles * TILE_PAIRS &&
+        owns_pair(op, first_tile(op) * TILE_PAIRS + own)) {
       float2 sums[4] = {preloaded->bias, 0, 0, 0};
       UNROLL
       for (int warp = 0; warp < WARPS; warp++)
         sums[warp % 4] += ((local float2 *)shared->partial_sums[buffer][warp])[ITEM];
       send_results2(state, block, op, own, (sums[0] + sums[1]) + (sums[2] + sums[3]), shared);
     }
-    if (has_tensor(op, BIAS) && ITEM < pass * 4 && own + pass * 4 < tiles * 4)
-      preloaded->bias = own_biases(&p, op)[own + pass * 4];
+    if (has_tensor(op, BIAS) && ITEM < pass * TILE_PAIRS && own + pass * TILE_PAIRS < tiles * TILE_PAIRS)
+      preloaded->bias = own_biases(&p, op)[own + pass * TILE_PAIRS];
   }
 }

@@ -6,8 +6,16 @@
 // reader polls until the tags are those that it expects, so the data is its own
 // signal, and a hand-off costs one trip to the L2 cache and one back.
 //
-// The next block writes the same buffers again. That is safe: it starts only when
-// every group that reads a buffer has sent results made from what it read.
+// Every block reuses the buffers. That is safe because each output of a GEMV depends on
+// all its inputs: a buffer's next writer cannot have its own inputs until every reader
+// of the old contents has sent its results. An earlier launch's words never match, since
+// the host advances the tag by BLOCKS + 1 for each launch, and clears the buffers before
+// the tag wraps.
+//
+// Polling needs all groups to run at once, which OpenCL does not promise. So a wait may
+// time out. It then returns garbage and sets report->stalled, which ends the other
+// waits. select leaves the sequence's history alone, and the host runs the cycle again,
+// kernel by kernel.
 #include "fused/grid.h"
 #include "ops/top_k.h"
 
@@ -15,12 +23,12 @@ typedef struct {
   ulong qkv[3 * ATTENTION_WIDTH / 2];  // pairs of f16
   ulong attended[ATTENTION_WIDTH / 2]; // pairs of f16
   ulong after_attention[WIDTH];        // the residual stream, as floats
-  ulong hidden[INNER / 2];             // pairs of f16
+  ulong intermediate[INNER / 2];       // pairs of f16
   ulong after_block[WIDTH];            // the residual stream, as floats
-  // For split-KV: a part's output as pairs of f16, then its log-sum-exp.
+  // For split-KV: a part's output as pairs of f16, then its log-sum-exp and padding.
   ulong splits[HEADS][SPLITS][HEAD_SIZE / 2 + 4];
   // Of each group's logits. These have no tags, and are read behind a barrier.
-  ArgmaxLse argmax_lse[GROUPS];
+  ArgmaxLse argmax_lse[GROUP_COUNT];
 } HandOff;
 
 typedef char hand_off_fits_its_buffer[sizeof(HandOff) <= HAND_OFF_BYTES ? 1 : -1];
@@ -38,7 +46,7 @@ INLINE void send(global ulong *buffer, uint index, uint word, uint tag) {
     UNROLL                                                                          \
     for (int i = 0; i < (count); i++)                                               \
       tagged[i] = upsample(tag, 0u);                                                \
-    if (!VENDOR)                                                                    \
+    if (!COMPUTE_CAPABILITY)                                                        \
       sync_group(); /* a simulator runs items in turn: let the others send first */ \
     for (int spins = 1;; spins++) {                                                 \
       uint wrong = 0;                                                               \
@@ -68,7 +76,7 @@ INLINE void send_residual(global ulong *buffer, uint pair, float2 x, uint tag) {
 INLINE void receive_residual(float2 x[ITEM_PIECES], global const ulong *buffer, uint tag, const Grid *grid) {
   uint words[2 * ITEM_PIECES];
   RECEIVE(words, 2 * ITEM_PIECES, has_piece(i / 2, WIDTH),
-          buffer + ITEM + (i / 2 * GROUP + i % 2 * WIDTH / 2), tag, grid);
+          buffer + ITEM + (i / 2 * GROUP_SIZE + i % 2 * WIDTH / 2), tag, grid);
   UNROLL
   for (int n = 0; n < ITEM_PIECES; n++)
     x[n] = as_float2((uint2)(words[2 * n], words[2 * n + 1]));

@@ -1,6 +1,6 @@
 // The one-row megakernel: a whole decode cycle of one stream in one launch.
 //
-// GROUPS groups, one for each compute unit, stay for the whole cycle. All go
+// GROUP_COUNT groups, one for each compute unit, stay for the whole cycle. All go
 // through the same phases, and each computes its own columns of every GEMV:
 //
 //   embed; for each block: QKV, attention, PROJECTION, UP, DOWN; LM_HEAD; select
@@ -8,13 +8,15 @@
 // With one row, time goes to waiting: for weights, and for the previous phase. So
 // a phase first starts to load its weights, which do not depend on the row, and
 // only then waits for its inputs. These arrive by hand_off.h, with no barrier until
-// select. gemv.h and attention.h are the two kinds of phase.
+// select. This folder's gemv.h and attention.h are the two kinds of phase.
 //
-// Constants, from the tuning settings solo_*:
-//   REGISTER_CHUNKS  chunks of weights that a warp holds in registers at once
-//   PREFETCH         how many passes of a GEMV ahead its weights are prefetched into L2
-//   EARLY            how many GEMVs after PROJECTION may load their weights during attention
-//   SPLITS           the most groups that share one head's attention
+// A group is a CUDA thread block, of GROUP_SIZE items (threads) in WARPS warps. ITEM and
+// GROUP_ID are this item's numbers. These constants come from tuning settings:
+//
+//   REGISTER_CHUNKS  solo_ring      chunks of weights that a warp holds in registers at once
+//   PREFETCH         solo_prefetch  how many passes ahead a GEMV's weights are prefetched into L2
+//   EARLY            solo_early     how many GEMVs after PROJECTION may load during attention
+//   SPLITS           solo_splits    the most groups that share one head's attention; at most 8
 #define NORM_PIECE 2 // an item holds pairs of a row, since a pair of f16 is one word of a hand-off
 #include "ops/decode_attention.h"
 #include "ops/embedding.h"
@@ -23,8 +25,9 @@
 #include "fused/one_row/hand_off.h"
 
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-// The terms are those of gemv.h. These two are macros because they size arrays.
-#define GROUP_TILES(columns) CEIL((columns) / 8, GROUPS)
+// The terms are those of one_row/gemv.h. These are macros because they size arrays.
+#define TILE_PAIRS 4 // of columns in a tile
+#define GROUP_TILES(columns) CEIL((columns) / 8, GROUP_COUNT)
 #define MAX_WARP_CHUNKS CEIL(LARGER(LARGER(WIDTH, ATTENTION_WIDTH), INNER) / CHUNK, WARPS)
 
 // A group's local memory.
@@ -32,7 +35,7 @@ typedef struct {
   uint inputs[MAX_WARP_CHUNKS][WARPS][CHUNK / 2] ALIGNED;    // of a GEMV, as pairs of f16
   float partial_sums[2][WARPS][REGISTER_CHUNKS * 8] ALIGNED; // of each warp, double-buffered
   // The group that computes a column of the residual stream does so in every block, and keeps it.
-  float2 residual[GROUP_TILES(WIDTH) * 4];
+  float2 residual[GROUP_TILES(WIDTH) * TILE_PAIRS];
   uint qkv[3 * HEAD_SIZE / 2] ALIGNED; // this position's query, key and value, for one head
   Scratch scratch;
   union {
@@ -60,8 +63,8 @@ typedef struct {
 // Starts the group's own columns of the residual stream, and sends them to QKV.
 INLINE void embed(const OneRow *state, global const Plan *plan, global const int *history,
                   local Shared *shared) {
-  for (int own = ITEM; own < group_tiles(DOWN) * 4 && has_work(DOWN); own += GROUP) {
-    const uint pair = first_tile(DOWN) * 4 + own;
+  for (int own = ITEM; own < group_tiles(DOWN) * TILE_PAIRS && has_work(DOWN); own += GROUP_SIZE) {
+    const uint pair = first_tile(DOWN) * TILE_PAIRS + own;
     const float8 eight = embed8(plan_rows(plan), history, tensor_at(state->master, 0, TOKENS, WEIGHT),
                                 floats_at(state->master, 0, POSITIONS, WEIGHT), pair / 4 * 8);
     const float4 four = pair & 2 ? eight.hi : eight.lo;
@@ -78,7 +81,7 @@ INLINE void coil(OneRow *state, int block, Grid *grid, local Shared *shared) {
 
   // The last groups attend, since they are the likeliest to have no columns in a GEMV.
 #pragma unroll 1
-  for (uint task = GROUPS - 1 - GROUP_ID; task < HEADS * state->splits; task += GROUPS)
+  for (uint task = GROUP_COUNT - 1 - GROUP_ID; task < HEADS * state->splits; task += GROUP_COUNT)
     attend(state, block, task % HEADS, task / HEADS, grid, shared);
 
   // The other groups come straight here, and load weights while attention runs.
@@ -104,10 +107,10 @@ INLINE void logit(OneRow *state, Grid *grid, local Shared *shared) {
     state->hand_off->argmax_lse[GROUP_ID] = own;
 }
 
-// Those spare a pick without top-k from reading the logits again.
+// Merges those, so that select need not read the logits again unless it wants top-k.
 INLINE ArgmaxLse gather_argmax_lse(global const HandOff *hand_off) {
   ArgmaxLse mine = no_argmax_lse();
-  for (int group = ITEM; group < GROUPS; group += GROUP)
+  for (int group = ITEM; group < GROUP_COUNT; group += GROUP_SIZE)
     mine = merge_argmax_lse(mine, hand_off->argmax_lse[group]);
   return mine;
 }
@@ -120,7 +123,7 @@ KERNEL void one_row_cycle(global Plan *plan, global const uchar *master, global 
   timestamp(&grid);
   OneRow state = {
       master, hand_off, kv, logits, *plan_rows(plan), .tag = plan->tag, .argmax_lse = no_argmax_lse()};
-  state.splits = min(CEIL(state.row.position + 1, TILE_POSITIONS), clamp(GROUPS / HEADS, 1, SPLITS));
+  state.splits = min(CEIL(state.row.position + 1, TILE_POSITIONS), clamp(GROUP_COUNT / HEADS, 1, SPLITS));
   prefetch_gemv(&state, 0, QKV);
   prefetch_vectors(master, 0);
 
@@ -134,7 +137,7 @@ KERNEL void one_row_cycle(global Plan *plan, global const uchar *master, global 
   barrier_arrive(&grid);
   if (GROUP_ID != 0)
     return;
-  const bool scans = needs_top_k(plan_picks(plan));
+  const bool scans = needs_top_k(plan, 0);
   if (!last_barrier_wait(&grid, &shared.scratch))
     return;
   local TopKScratch *top_k_scratch = &shared.overlay.top_k_scratch;

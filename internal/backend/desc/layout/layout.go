@@ -1,8 +1,8 @@
 // Package layout says where and in what form an OpenCL device holds the tensors
 // of package arch. The loader writes them so, and the kernels are built to match.
 //
-// Every size is padded with zeros to a multiple of 64, each attention head on
-// its own. The padding changes no result, and no kernel meets an odd size.
+// Every width is padded with zeros to a multiple of 64, each attention head on its
+// own, and the vocabulary to one of 128. The padding changes no result, and no kernel meets an odd size.
 package layout
 
 import (
@@ -20,13 +20,13 @@ const Align = 4096
 // RoundUp returns the least multiple of step that is at least n.
 func RoundUp[N int | int64](n, step N) N { return (n + step - 1) / step * step }
 
-// PaddedRun returns the length of one run of an axis on the device.
-func PaddedRun(a arch.Axis) int {
-	return RoundUp(a.Run, [...]int{arch.Exact: 1, arch.Features: 64, arch.Vocabulary: 128}[a.Kind])
+// PaddedSegment returns the length of one segment of an axis on the device.
+func PaddedSegment(a arch.Axis) int {
+	return RoundUp(a.SegmentSize, [...]int{arch.Exact: 1, arch.Features: 64, arch.Vocabulary: 128}[a.Kind])
 }
 
 // Padded returns the length of an axis on the device.
-func Padded(a arch.Axis) int { return a.Runs * PaddedRun(a) }
+func Padded(a arch.Axis) int { return a.Segments * PaddedSegment(a) }
 
 // A Tensor is one view of the master.
 type Tensor struct {
@@ -98,6 +98,18 @@ func New(c arch.Config, weights quant.Format, first, end int, maxBytes int64) Ma
 		m.Tensors = append(m.Tensors, t)
 	}
 	return m
+}
+
+// BlockBytes returns the distance between a tensor and its like in the next block,
+// where both are in one buffer.
+func (m Master) BlockBytes() (bytes int64) {
+	first := m.Tensors[slices.IndexFunc(m.Tensors, func(t Tensor) bool { return t.Layer.InBlock() })].Block
+	for _, t := range m.Tensors {
+		if t.Layer.InBlock() && t.Block == first {
+			bytes += RoundUp(t.Bytes(), Align)
+		}
+	}
+	return bytes
 }
 
 // Bytes returns the length of all buffers.

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// A Path is a family of kernels. Each has settings of its own.
+// A Path is a set of kernels. Each has settings of its own.
 type Path int
 
 // The paths.
@@ -71,7 +71,7 @@ func kernelSpace(path Path) []Setting {
 	return slices.Concat(coilSpace(1024, 8),
 		gemmSpace("small", Prefill, tile{64, 64, 32, 32, 64, 2}),
 		gemmSpace("large", Prefill, tile{128, 128, 64, 64, 32, 2}),
-		flashAttentionSpace(4, 64), oneRowMegakernelSpace(), manyRowMegakernelSpace())
+		flashAttentionSpace(4, 64), oneRowMegakernelSpace(), manyRowMegakernelSpace(), hopperSpace())
 }
 
 // serialSpace is for the matmul of a CPU device, where one work-item computes a
@@ -165,6 +165,16 @@ func manyRowMegakernelSpace() []Setting {
 		{"batch_ring", Batch, 8, []int{1, 2, 4, 6, 8, 12}},
 		// The widest tile of a matmul's output that a work-group takes, in units of 8 columns.
 		{"batch_strip", Batch, 6, []int{1, 2, 3, 4, 6, 8}},
+	}
+}
+
+// hopperSpace is for the prompt megakernel, which only an H100 or an H200 runs.
+func hopperSpace() []Setting {
+	return []Setting{
+		// Whether to use it. With 0 the card runs the mma.sync kernels, as others do.
+		{"hopper", Prefill, 1, []int{0, 1}},
+		// The most rows for its cooperative GEMM. Larger cycles take the ping-pong one.
+		{"hopper_rows", Prefill, 2048, []int{1024, 2048, 4096}},
 	}
 }
 

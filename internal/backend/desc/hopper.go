@@ -1,0 +1,200 @@
+package desc
+
+// This file is the host's side of kernels/fused/prompt.cl, which runs the blocks of
+// every cycle with more than a few rows on an NVIDIA H100 or H200.
+
+import (
+	"fmt"
+	"maps"
+	"strconv"
+	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
+)
+
+// The phases of a block.
+const (
+	phaseQKVNorm = iota
+	phaseQKV
+	phaseAttention
+	phaseProjection
+	phaseUpNorm
+	phaseUp
+	phaseDown
+	blockPhases
+)
+
+// The GEMM's schedules. Each is a build of the megakernel.
+const (
+	cooperative = iota
+	pingPong
+	schedules
+)
+
+const (
+	hopperGroup       = 3 * 128 // two consumer warpgroups and a producer
+	hopperTileRows    = 128
+	hopperTileColumns = 192 // the most that a consumer's registers hold in the ping-pong schedule
+	hopperColumnStep  = 32  // between the cooperative schedule's tile widths
+	hopperMaxSplits   = 4
+	hopperMapBytes    = 12 * 128
+)
+
+// isHopper reports whether the device and the model suit the Hopper kernels. They find
+// every tensor and page from two pointers, as the other megakernels do.
+func (d *design) isHopper() bool {
+	return d.vendor == 90 && d.sizes.headSize <= 128 && len(d.master.Buffers) == 1
+}
+
+func (d *design) hopperPrograms(p *programs) {
+	if !d.isHopper() || d.kvBlocks != d.end-d.first || d.settings["hopper"] == 0 {
+		return
+	}
+	var widths []string
+	for n := hopperColumnStep; n <= hopperTileColumns; n += hopperColumnStep {
+		widths = append(widths, fmt.Sprintf("X(%d)", n))
+	}
+	large := constants{
+		"PING_PONG": 1, "TILE_ROWS": hopperTileRows, "TILE_COLUMNS": hopperTileColumns,
+		"WEIGHT_BOX": "TILE_COLUMNS", "TILE_WIDTHS(X)": "X(TILE_COLUMNS)", "MAX_SPLITS": 1, "PREFETCHES": 0,
+	}
+	p.prompt[pingPong] = d.hopperProgram("fused/prompt.cl", large)
+	p.prompt[cooperative] = d.hopperProgram("fused/prompt.cl", constants{
+		"PING_PONG": 0, "TILE_ROWS": hopperTileRows, "TILE_COLUMNS": hopperTileColumns,
+		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "), "MAX_SPLITS": hopperMaxSplits, "PREFETCHES": 1,
+	})
+	if d.hasLMHead() {
+		p.hopperScore = d.hopperProgram("ops/hopper/score.cl", large)
+		p.hopperScore.segment = hopperTileColumns
+	}
+}
+
+func (d *design) hopperProgram(file string, own constants) *program {
+	c := d.megakernelConstants()
+	maps.Copy(c, own)
+	maps.Copy(c, constants{
+		"PTX_MARK": strconv.Quote(ptxMark), "SCORE_ROWS": hopperTileRows, "SCORE_COLUMNS": hopperTileColumns,
+		"PHASES": blockPhases, "PHASE_QKV_NORM": phaseQKVNorm, "PHASE_QKV": phaseQKV, "PHASE_ATTENTION": phaseAttention,
+		"PHASE_PROJECTION": phaseProjection, "PHASE_UP_NORM": phaseUpNorm, "PHASE_UP": phaseUp, "PHASE_DOWN": phaseDown,
+	})
+	return &program{files: []string{file}, group: hopperGroup, constants: c, hopper: true}
+}
+
+// partialsBytes is room for the sums of split-K, which gives a group one tile at most.
+func (d *design) partialsBytes() int { return d.fusedGroups() * hopperTileRows * hopperTileColumns * 4 }
+
+// dequantisedBytes is room for one block's matrices as f16, if they are not that already.
+func (d *design) dequantisedBytes() (bytes int) {
+	for _, layer := range arch.BlockLayers() {
+		if t := d.matrix(layer); t.Format != quant.F16 {
+			bytes += quant.F16.ValueBytes(layout.Padded(t.Rows) * layout.Padded(t.Columns))
+		}
+	}
+	return bytes
+}
+
+// promptKernel returns the build of the megakernel for a cycle of so many rows, or nil
+// if the cycle is not for it.
+func (b *Backend) promptKernel(rows int) *kernel {
+	switch {
+	case rows <= b.settings["vector_rows"]:
+		return nil
+	case rows > b.settings["hopper_rows"]:
+		return b.kernels.prompt[pingPong]
+	}
+	return b.kernels.prompt[cooperative]
+}
+
+// planPrompt fills in the part of a plan that only the prompt megakernel reads.
+func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummary) {
+	firstPicked := 0
+	if b.hasLMHead() {
+		firstPicked = o.rows
+		for i := range c.Picks {
+			firstPicked = min(firstPicked, c.Picks[i].Row)
+		}
+	}
+	header.tileCount, header.firstPicked = int32(o.tiles), int32(firstPicked)
+	o.phases = blockPhases * (b.end - b.first)
+	if o.prompt != b.kernels.prompt[cooperative] {
+		return
+	}
+	layers := b.kernels.coils[0].matmuls()
+	for i := range header.splits {
+		m, rows := layers[i%len(layers)], o.rows
+		if i >= len(layers) {
+			rows -= firstPicked
+		}
+		columns, splits := chooseTiling(rows, m.columns, m.depth, m.norm == nil, b.fusedGroups())
+		header.tileColumns[i], header.splits[i] = int32(columns), int32(splits)
+	}
+	if header.splits[len(header.splits)-1] > 1 {
+		o.phases++ // to add up the last GEMM's splits
+	}
+}
+
+// chooseTiling returns the tile width and the number of splits with which the
+// cooperative GEMM should finish soonest. Only a GEMM that adds to the residual stream
+// may be split, since the norm that follows adds up the parts.
+func chooseTiling(rows, columns, depth int, addsResidual bool, groups int) (tileColumns, splits int) {
+	// Costs in clock cycles of one compute unit.
+	const (
+		mmaColumn      = 4   // 128 rows × 64 deep, for each column
+		copyRow        = 2.5 // 128 bytes from L2, while all units copy
+		epilogueColumn = 14  // of 128 rows
+		extraSplit     = 400 // what the norm takes to read one more part
+	)
+	least := 0.0
+	for n := hopperColumnStep; n <= hopperTileColumns; n += hopperColumnStep {
+		tiles := max(ceil(rows, hopperTileRows)*ceil(columns, n), 1)
+		step := max(mmaColumn*float64(n), copyRow*float64(min(rows, hopperTileRows)+n))
+		for s := 1; s == 1 || addsResidual && s <= min(hopperMaxSplits, depth/64) && tiles*s <= groups; s++ {
+			tile := float64(ceil(depth/64, s))*step + float64(epilogueColumn*n)
+			if cost := float64(ceil(tiles*s, groups))*tile + float64(extraSplit*(s-1)); least == 0 || cost < least {
+				least, tileColumns, splits = cost, n, s
+			}
+		}
+	}
+	return tileColumns, splits
+}
+
+// attentionTileRows returns the most rows in a tile of Hopper's flash attention. A tile
+// of 64 keeps only one consumer busy, but is done sooner where groups would be idle.
+func (b *Backend) attentionTileRows(rows int) int {
+	if ceil(rows, hopperTileRows)*b.model.Heads < b.fusedGroups() {
+		return hopperTileRows / 2
+	}
+	return hopperTileRows
+}
+
+// promptPhase says which phase of which block the megakernel's n-th is.
+func (d *design) promptPhase(n int) (backend.Phase, int) {
+	switch {
+	case n == 0 && d.embeds():
+		return backend.Embed, 0
+	case n == blockPhases*(d.end-d.first):
+		return backend.Down, d.end - 1
+	}
+	return [blockPhases]backend.Phase{
+		phaseQKVNorm: backend.QKV, phaseQKV: backend.QKV, phaseAttention: backend.Attention, phaseProjection: backend.Projection,
+		phaseUpNorm: backend.Up, phaseUp: backend.Up, phaseDown: backend.Down,
+	}[n%blockPhases], d.first + n/blockPhases
+}
+
+// launchPrompt launches embed and every coil: at once if the cycle is fused, and otherwise
+// phase by phase.
+func (b *Backend) launchPrompt(s *submission) {
+	if s.fused {
+		s.setRange(s.prompt, 0, s.phases)
+		b.launchFused(s, s.prompt, promptPhases)
+		return
+	}
+	for n := range s.phases {
+		phase, block := b.promptPhase(n)
+		s.setRange(s.prompt, n, 1)
+		b.launch(s, s.prompt, phase, block, b.fusedGroups(), 1)
+	}
+}

@@ -1,0 +1,268 @@
+// The prompt megakernel for Hopper: embed and every coil, for any number of rows. The
+// LM head and select follow as launches of their own.
+//
+// Each block is PHASES phases, and a launch runs a range of them with a barrier across all
+// groups between two. The host launches them all at once where it may fuse, and otherwise
+// one by one, which needs no barrier. The groups are those of ops/hopper/pipeline.h.
+//
+// The file is built twice, with the two schedules of ops/hopper/gemm.h.
+#define NORM_BY_WARP
+#include "fused/grid.h"
+#include "ops/embedding.h"
+#include "ops/hopper/gemm.h"
+#include "ops/hopper/flash_attention.h"
+#include "ops/layer_norm.h"
+
+#define QUANTISED (format_of(QKV) != F16)
+
+typedef struct {
+  global Plan *plan;
+  global const uchar *master;
+  global Cached *kv;
+  global const int *history;
+  global float *residual, *partials;
+  global Operand *normed, *queries, *attended, *intermediate;
+  global Operand *dequantised; // one block's matrices, one after another, if the weights are int8
+  global TensorMap *maps;
+} Buffers;
+
+// In the last block, only the rows that a pick names matter after QKV.
+INLINE bool picked_only(int block, int op) { return block == BLOCKS - 1 && op != QKV; }
+INLINE int first_row(const Buffers *b, int block, int op) {
+  return picked_only(block, op) ? warp_uniform(b->plan->first_picked) : 0;
+}
+INLINE int tiling(int block, int op) { return picked_only(block, op) * 4 + op - QKV; }
+INLINE int splits_of(const Buffers *b, int block, int op) {
+  return MAX_SPLITS > 1 && adds_residual(op) ? warp_uniform(b->plan->splits[tiling(block, op)]) : 1;
+}
+
+INLINE global Operand *inputs_of(const Buffers *b, int op) {
+  return op == PROJECTION ? b->attended : op == DOWN ? b->intermediate : b->normed;
+}
+
+INLINE global Operand *dequantised_of(const Buffers *b, int op) {
+  size_t offset = 0;
+  UNROLL
+  for (int before = QKV; before < DOWN; before++)
+    offset += before < op ? (size_t)columns_of(before) * depth_of(before) : 0;
+  return b->dequantised + offset;
+}
+
+// Every cycle writes the maps anew, since a driver may move a buffer, and so that TMA
+// reads no rows past the cycle's.
+INLINE void write_maps(const Buffers *b, const Pipeline *pipeline) {
+  const uint draft = staging(pipeline);
+  for (int map = GROUP_ID; map < MAPS && WARP == CONSUMER_WARPS - 1; map += GROUP_COUNT) {
+    const int op = QKV + map % MAP_WEIGHTS;
+    global const void *array = inputs_of(b, op);
+    int matrices = 1, rows = op == LM_HEAD ? max(b->plan->pick_count, 1) : b->plan->row_count,
+        columns = depth_of(op), box = TILE_ROWS;
+    ulong stride = BLOCK_BYTES;
+    if (map == MAP_QUERIES) {
+      array = b->queries, columns = ATTENTION_WIDTH, box = PAGE;
+    } else if (map == MAP_KV) {
+      array = b->kv, matrices = INT_MAX, stride = 2 * PAGE_VALUES, rows = 2 * HEADS * PAGE,
+      columns = HEAD_SIZE, box = PAGE;
+    } else if (map >= MAP_WEIGHTS) {
+      array = QUANTISED && op != LM_HEAD ? (global const void *)dequantised_of(b, op)
+                                         : tensor_at(b->master, 0, op, WEIGHT);
+      matrices = BLOCKS, rows = columns_of(op), box = op == LM_HEAD ? SCORE_COLUMNS : WEIGHT_BOX;
+    }
+    if (op == LM_HEAD && map < MAP_WEIGHTS)
+      box = SCORE_ROWS;
+    write_tensor_map(b->maps + map, draft, array, matrices, stride, rows, columns, box);
+  }
+}
+
+// wgmma takes its weights from local memory as f16. Converting int8 ones once for a
+// block costs far less than doing so in every tile of rows.
+INLINE void dequantise_block(const Buffers *b, int block) {
+  UNROLL
+  for (int op = QKV; op <= DOWN; op++) {
+    global const uchar *weights = tensor_at(b->master, block, op, WEIGHT);
+    const uint row_vecs = depth_of(op) / 8, items = GROUP_COUNT * 2 * WARPGROUP,
+               vecs = columns_of(op) * row_vecs;
+#pragma unroll 1
+    for (uint first = GROUP_ID * 2 * WARPGROUP + ITEM; first < vecs; first += 8 * items) {
+      float8 values[8];
+      UNROLL
+      for (int i = 0; i < 8; i++) {
+        const uint vec = min(first + i * items, vecs - 1);
+        values[i] = weights8(weights + (size_t)(vec / row_vecs) * row_bytes(op), format_of(op), depth_of(op),
+                             vec % row_vecs * 8);
+      }
+      UNROLL
+      for (int i = 0; i < 8; i++) {
+        if (first + i * items < vecs)
+          write8(dequantised_of(b, op) + (size_t)(first + i * items) * 8, values[i]);
+      }
+    }
+  }
+}
+
+// Completes the residual stream and leaves its norm for `op`, a warp for each row. To
+// complete it is to embed, or to add what a split-K GEMM left. Block BLOCKS has no norm.
+INLINE void norm_phase(const Buffers *b, int block, int op) {
+  const bool embeds = FIRST_BLOCK == 0 && block == 0 && op == QKV;
+  const int splits = op == UP    ? splits_of(b, block, PROJECTION)
+                     : block > 0 ? splits_of(b, block - 1, DOWN)
+                                 : 1;
+  const int first = first_row(b, block == BLOCKS ? block - 1 : block, block == BLOCKS ? DOWN : op);
+  const int rows = b->plan->row_count - first, stride = GROUP_COUNT * CONSUMER_WARPS;
+  Norm norm;
+  load_norm(&norm, floats_at(b->master, min(block, BLOCKS - 1), op, GAIN),
+            floats_at(b->master, min(block, BLOCKS - 1), op, SHIFT));
+#pragma unroll 1
+  for (int n = GROUP_ID + WARP * GROUP_COUNT; n < rows; n += stride) {
+    const int own = runs_backwards(op) ? n : rows - 1 - n, row = first + own;
+    global float *residual = b->residual + row * WIDTH;
+    if (n + 2 * stride < rows && !embeds) {
+      for (int at = LANE * 32; at < WIDTH; at += 32 * 32)
+        prefetch_line(residual + (runs_backwards(op) ? 2 : -2) * stride * WIDTH + at);
+    }
+
+    Piece x[ITEM_PIECES];
+    if (embeds) {
+      UNROLL
+      for (int i = 0; i < ITEM_PIECES; i++)
+        x[i] = embed8(plan_rows(b->plan) + row, b->history, tensor_at(b->master, 0, TOKENS, WEIGHT),
+                      floats_at(b->master, 0, POSITIONS, WEIGHT), min(LANE + i * 32, WIDTH / 8 - 1) * 8);
+    } else {
+      load_pieces(x, residual);
+    }
+    if (splits > 1) {
+      Piece partials[MAX_SPLITS][ITEM_PIECES];
+      UNROLL
+      for (int split = 1; split < MAX_SPLITS; split++)
+        load_pieces(partials[split], b->partials + ((min(split, splits - 1) - 1) * rows + own) * WIDTH);
+      UNROLL
+      for (int i = ITEM_PIECES; i < MAX_SPLITS * ITEM_PIECES; i++)
+        x[i % ITEM_PIECES] += i / ITEM_PIECES < splits ? partials[i / ITEM_PIECES][i % ITEM_PIECES] : 0;
+    }
+    UNROLL
+    for (int i = 0; i < ITEM_PIECES; i++) {
+      if ((embeds || splits > 1) && has_piece(i, WIDTH))
+        ((global Piece *)residual)[LANE + i * 32] = x[i];
+    }
+    if (block < BLOCKS) {
+      layer_norm(x, &norm, 0);
+      store_normed(b->normed + row * WIDTH, 0, x);
+    }
+  }
+}
+
+// Prefetches the group's share of a matrix into L2, a phase or two before its GEMM. Large
+// cycles would evict it first, and spend little of their time on the weights.
+INLINE void prefetch_matrix(const Buffers *b, int block, int op) {
+  const size_t bytes = (size_t)columns_of(op) * row_bytes(op), share = CEIL(bytes, GROUP_COUNT * 128) * 128;
+  if (PREFETCHES && block < BLOCKS && GROUP_ID * share < bytes)
+    prefetch_bytes(tensor_at(b->master, block, op, WEIGHT) + GROUP_ID * share,
+                   min(share, bytes - GROUP_ID * share));
+}
+
+INLINE void acquire_maps(const Buffers *b, int one, int other) {
+  if (issues_copies()) {
+    acquire_tensor_map(b->maps + one);
+    acquire_tensor_map(b->maps + other);
+  }
+}
+
+INLINE void gemm_phase(int role, const Buffers *b, int block, int op, bool first_use, Pipeline *pipeline) {
+  Matmul p = layer_tensors(b->master, block, op);
+  p.plan = b->plan, p.rows = warp_uniform(b->plan->row_count), p.residual = b->residual;
+  p.outputs = op == UP ? b->intermediate : b->queries, p.kv = b->kv + (size_t)block * PAGE_VALUES;
+  const int inputs = MAP_INPUTS + op - QKV, weights = MAP_WEIGHTS + op - QKV;
+  if (role == PRODUCER && first_use)
+    acquire_maps(b, inputs, weights);
+  const int n = MAX_SPLITS > 1 ? warp_uniform(b->plan->tile_columns[tiling(block, op)]) : TILE_COLUMNS;
+  gemm(role, &p,
+       (Gemm){first_row(b, block, op), n, splits_of(b, block, op), b->maps + inputs, b->maps + weights,
+              QUANTISED ? 0 : block, b->partials},
+       op, pipeline);
+}
+
+INLINE void attention_phase(int role, const Buffers *b, int block, bool first_use, Pipeline *pipeline) {
+  if (role == PRODUCER && first_use)
+    acquire_maps(b, MAP_QUERIES, MAP_KV);
+  const Attention a = {b->plan,
+                       warp_uniform(b->plan->tile_count),
+                       first_row(b, block, PROJECTION),
+                       block,
+                       attention_scale(FIRST_BLOCK + block),
+                       b->maps + MAP_QUERIES,
+                       b->maps + MAP_KV,
+                       b->attended};
+  flash_attention(role, &a, pipeline);
+}
+
+INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool first_use, Pipeline *pipeline) {
+  // int8 weights are all read in the block's first phase.
+  const int ahead = QUANTISED ? block + 1 : block;
+  switch (phase) {
+  case PHASE_QKV_NORM:
+  case PHASE_UP_NORM:
+    if (role == PRODUCER)
+      break;
+    if (block == 0 && phase == PHASE_QKV_NORM)
+      write_maps(b, pipeline);
+    if (QUANTISED && block < BLOCKS && phase == PHASE_QKV_NORM)
+      dequantise_block(b, block);
+    norm_phase(b, block, phase == PHASE_QKV_NORM ? QKV : UP);
+    break;
+  case PHASE_QKV:
+    prefetch_matrix(b, ahead, PROJECTION);
+    gemm_phase(role, b, block, QKV, first_use, pipeline);
+    break;
+  case PHASE_ATTENTION:
+    prefetch_matrix(b, ahead, UP);
+    attention_phase(role, b, block, first_use, pipeline);
+    break;
+  case PHASE_PROJECTION:
+    prefetch_matrix(b, ahead, DOWN);
+    gemm_phase(role, b, block, PROJECTION, first_use, pipeline);
+    break;
+  case PHASE_UP:
+    prefetch_matrix(b, block + 1, QKV);
+    gemm_phase(role, b, block, UP, first_use, pipeline);
+    break;
+  case PHASE_DOWN:
+    if (block + 1 < BLOCKS)
+      prefetch_vectors(b->master, block + 1);
+    gemm_phase(role, b, block, DOWN, first_use, pipeline);
+  }
+}
+
+INLINE void run_phases(int role, const Buffers *b, int first, int count, Grid grid, Pipeline *pipeline) {
+  if (role == PRODUCER && first == 0) {
+    prefetch_matrix(b, 0, QKV);
+    prefetch_vectors(b->master, 0);
+  }
+  timestamp(&grid);
+#pragma unroll 1
+  for (int at = first; at < first + count; at++) {
+    if (at > first) {
+      barrier_arrive(&grid);
+      barrier_wait(&grid);
+      timestamp(&grid);
+      if (role == PRODUCER)
+        fence_global_proxy();
+    }
+    run_phase(role, b, at / PHASES, at % PHASES, at - first < PHASES, pipeline);
+  }
+  timestamp(&grid);
+}
+
+// Runs `count` phases from `first` on, counted through all blocks. After the last block
+// comes one more phase, if its DOWN was split.
+KERNEL void prompt_phases(int first, int count, global Plan *plan, global const uchar *master,
+                          global Cached *kv, global const int *history, global float *residual,
+                          global float *partials, global Operand *normed, global Operand *queries,
+                          global Operand *attended, global Operand *intermediate, global Operand *dequantised,
+                          global TensorMap *maps, global Report *report) {
+  Pipeline pipeline = start_pipeline();
+  const Buffers b = {plan,   master,  kv,       history,      residual,    partials,
+                     normed, queries, attended, intermediate, dequantised, maps};
+  const Grid grid = join_grid(plan, report);
+  RUN_ROLES(pipeline, run_phases(PRODUCER, &b, first, count, grid, &pipeline),
+            run_phases(CONSUMER, &b, first, count, grid, &pipeline))
+}

@@ -1,0 +1,263 @@
+// Causal flash attention for Hopper over the paged KV cache, after FlashAttention-3:
+// attended = softmax(scale × queries · keys) × values. See pipeline.h.
+//
+// A task is one head of one of the plan's tiles, of up to 128 rows; a decoded row is a
+// tile of one. Each consumer takes 64 of the rows. The producer sends the queries, and
+// then keys and values for STEP_KEYS positions at a time, a box for each page. A consumer
+// computes the softmax of one step while the tensor cores apply that of the step before.
+#include "ops/hopper/pipeline.h"
+#include "ops/kv_cache.h"
+
+#define SLICES (HEAD_SIZE / 64)  // a row is cut into slices of 128 bytes, each kept as a matrix of its own
+#define STEP_KEYS (128 / SLICES) // so that a step's keys, and its values, are 16 KiB
+#define VALUES_AT (128 * 128)    // in a buffer
+#define BOX_BYTES (PAGE * 128)
+
+typedef struct {
+  global const Plan *plan;
+  int tiles;
+  int first_row; // tiles that end before it are left out
+  int kv_block;
+  float scale;
+  global const TensorMap *queries, *kv;
+  global Operand *attended;
+} Attention;
+
+// The tiles are sorted by their work, so dealing them out to and fro balances the groups.
+INLINE int attention_task(int turn) {
+  return turn * GROUP_COUNT + (turn % 2 ? GROUP_COUNT - 1 - get_group_id(0) : get_group_id(0));
+}
+INLINE bool has_task(const Attention *a, int turn) { return attention_task(turn) < a->tiles * HEADS; }
+INLINE Tile task_tile(const Attention *a, int turn) {
+  return plan_tiles(a->plan)[attention_task(turn) / HEADS];
+}
+
+INLINE void produce_attention(const Attention *a, Pipeline *pipeline) {
+  // Short tasks would each wait for two dependent loads. This brings them all into L1 at once.
+  for (int turn = LANE; has_task(a, turn); turn += 32)
+    PTX("prefetch.global.L1 [%0];" ::"l"(plan_at(a->plan, task_tile(a, turn).pages)));
+  sync_warp();
+
+#pragma unroll 1
+  for (int turn = 0; has_task(a, turn); turn++) {
+    const Tile tile = task_tile(a, turn);
+    const int head = attention_task(turn) % HEADS, pages = CEIL(tile.position + tile.count, PAGE);
+    if (tile.row + tile.count <= a->first_row)
+      continue;
+
+    const int boxes = CEIL(tile.count, PAGE);
+    uint stage = fill_stage(pipeline, boxes * SLICES * BOX_BYTES);
+    if (LANE % 8 < boxes && LANE / 8 < SLICES)
+      copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->queries, 0, tile.row + LANE % 8 * PAGE,
+               head * HEAD_SIZE + LANE / 8 * 64, full_barrier(pipeline, stage));
+
+    // Lanes 0 to 7 copy keys, and 8 to 15 values.
+    const int step_pages = STEP_KEYS / PAGE, own = LANE % step_pages, slice = LANE % 8 / step_pages,
+              side = LANE / 8;
+#pragma unroll 1
+    for (int first = 0; first < pages; first += step_pages) {
+      const int page = plan_at(a->plan, tile.pages)[min(first + own, pages - 1)];
+      stage = fill_stage(pipeline, min(step_pages, pages - first) * 2 * SLICES * BOX_BYTES);
+      if (LANE < 16 && first + own < pages)
+        copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->kv, page + a->kv_block,
+                 (head * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
+    }
+  }
+}
+
+// What a consumer holds in registers. Each lane has part of two rows, 8 apart.
+typedef struct {
+  uint4 queries[HEAD_SIZE / 16];
+  float scores[STEP_KEYS / 2];
+  uint4 probabilities[STEP_KEYS / 16]; // the softmax's numerators, as f16
+  float outputs[SLICES][32];
+  float2 maximum, sum_exp; // the online softmax; the maximum is scaled, in bits
+} FlashRows;
+
+INLINE void load_queries(FlashRows *f, uint buffer, int first_row) {
+  const int row = first_row + WARP % 4 * 16 + LANE % 16;
+  UNROLL
+  for (int k = 0; k < HEAD_SIZE / 16; k++)
+    f->queries[k] =
+        load_matrices(buffer + k / 4 * 128 * 128 + row * 128 + (k % 4 * 2 + LANE / 16 ^ row % 8) * 16);
+}
+
+INLINE void issue_scores(FlashRows *f, uint buffer) {
+  UNROLL
+  for (int k = 0; k < HEAD_SIZE / 16; k++)
+    wgmma_registers(f->scores, STEP_KEYS, f->queries[k],
+                    further(describe(buffer), k / 4 * STEP_KEYS * 128 + k % 4 * 32), k > 0);
+  wgmma_commit();
+}
+
+INLINE void issue_outputs(FlashRows *f, uint buffer) {
+  UNROLL
+  for (int k = 0; k < STEP_KEYS / 16; k++) {
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++)
+      wgmma_transposed(f->outputs[slice], f->probabilities[k],
+                       further(describe(buffer), VALUES_AT + (slice * STEP_KEYS + k * 16) * 128));
+  }
+  wgmma_commit();
+}
+
+// Turns a step's scores into the softmax's numerators, and returns the factor for the
+// earlier outputs. The consumer's first row sees the step's keys up to `seen`.
+INLINE float2 online_softmax(FlashRows *f, int seen, float scale_log2) {
+  PIN(f->scores, STEP_KEYS / 2);
+  if (seen < STEP_KEYS - 1) {
+    const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
+    UNROLL
+    for (int i = 0; i < STEP_KEYS / 2; i++)
+      f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 > own ? MASKED : f->scores[i];
+  }
+  float4 highest = MASKED;
+  UNROLL
+  for (int i = 0; i < STEP_KEYS / 2; i += 4)
+    highest = fmax(highest, (float4)(f->scores[i], f->scores[i + 1], f->scores[i + 2], f->scores[i + 3]));
+  const float2 maximum = fmax(f->maximum, lanes_max(fmax(highest.even, highest.odd), 4, 0) * scale_log2);
+  const float2 rescale = (float2)(fast_exp2(f->maximum.x - maximum.x), fast_exp2(f->maximum.y - maximum.y));
+
+  float sums[4] = {0, 0, 0, 0};
+  UNROLL
+  for (int i = 0; i < STEP_KEYS / 2; i++) {
+    f->scores[i] = fast_exp2(fma(f->scores[i], scale_log2, i % 4 < 2 ? -maximum.x : -maximum.y));
+    sums[i % 4] += f->scores[i];
+  }
+  PIN(f->scores, STEP_KEYS / 2);
+  f->maximum = maximum;
+  f->sum_exp = f->sum_exp * rescale + (float2)(sums[0] + sums[1], sums[2] + sums[3]);
+  return rescale;
+}
+
+// The layout of wgmma's sums is also that of its first operand.
+INLINE void pack_probabilities(FlashRows *f) {
+  UNROLL
+  for (int k = 0; k < STEP_KEYS / 16; k++) {
+    uint words[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+      words[i] = pack((float2)(f->scores[8 * k + 2 * i], f->scores[8 * k + 2 * i + 1]));
+      PTX("" : "+r"(words[i])); // as PIN
+    }
+    f->probabilities[k] = (uint4)(words[0], words[1], words[2], words[3]);
+  }
+}
+
+// Zeroes a step's values from one position on. What lies behind a sequence's end may be
+// anything, even NaN, which a weight of 0 would not cancel.
+INLINE void clear_values(const Pipeline *pipeline, uint buffer, int from) {
+  for (int at = from * 128 + ITEM % WARPGROUP * 16; at < STEP_KEYS * 128; at += WARPGROUP * 16) {
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++)
+      zero_local16(buffer + VALUES_AT + slice * STEP_KEYS * 128 + at);
+  }
+  fence_local_proxy();
+  named_sync(WARPGROUP_BARRIER + pipeline->warpgroup, WARPGROUP);
+}
+
+#define PIN_OUTPUTS(f)                         \
+  UNROLL                                       \
+  for (int slice = 0; slice < SLICES; slice++) \
+  PIN((f)->outputs[slice], 32)
+
+// Attends for a consumer's rows of a tile, from its row first_row on, over so many steps.
+INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int steps, float scale_log2,
+                         Pipeline *pipeline) {
+  f->maximum = MASKED, f->sum_exp = 0;
+  UNROLL
+  for (int i = 0; i < SLICES * 32; i++)
+    f->outputs[i / 32][i % 32] = 0;
+  UNROLL
+  for (int i = 0; i < STEP_KEYS / 2; i++)
+    f->scores[i] = 0;
+  PIN(f->scores, STEP_KEYS / 2);
+
+  uint stage = await_stage(pipeline);
+  wgmma_begin();
+  issue_scores(f, stage_buffer(pipeline, stage));
+  WGMMA_WAIT(0);
+  online_softmax(f, tile->position + first_row, scale_log2);
+  pack_probabilities(f);
+
+#pragma unroll 1
+  for (int step = 1; step < steps; step++) {
+    stage = await_stage(pipeline);
+    PIN_OUTPUTS(f);
+    wgmma_begin();
+    issue_scores(f, stage_buffer(pipeline, stage));
+    issue_outputs(f, stage_buffer(pipeline, stage - 1));
+    WGMMA_WAIT(1);
+    const float2 rescale = online_softmax(f, tile->position + first_row - step * STEP_KEYS, scale_log2);
+    // This returns at once, but its branch keeps the assembler from moving the wait above the softmax.
+    mbarrier_wait(full_barrier(pipeline, stage), stage / STAGES & 1);
+    WGMMA_WAIT(0);
+    PIN_OUTPUTS(f);
+    PIN(f->scores, STEP_KEYS / 2);
+    release_stage(pipeline, stage - 1, 2);
+    UNROLL
+    for (int i = 0; i < SLICES * 32; i++)
+      f->outputs[i / 32][i % 32] *= i % 4 < 2 ? rescale.x : rescale.y;
+    pack_probabilities(f);
+  }
+
+  const int filled = tile->position + tile->count - (steps - 1) * STEP_KEYS;
+  if (filled < STEP_KEYS)
+    clear_values(pipeline, stage_buffer(pipeline, stage), filled);
+  PIN_OUTPUTS(f);
+  wgmma_begin();
+  issue_outputs(f, stage_buffer(pipeline, stage));
+  WGMMA_WAIT(0);
+  PIN_OUTPUTS(f);
+  release_stage(pipeline, stage, 2);
+}
+
+INLINE void store_outputs(const FlashRows *f, global Operand *to, int rows, const Pipeline *pipeline) {
+  const float2 share = native_recip(lanes_sum2(f->sum_exp, 4));
+  UNROLL
+  for (int i = 0; i < HEAD_SIZE / 16; i++) {
+    const int lower = i % 2, row = WARP % 4 * 16 + lower * 8 + LANE / 4;
+    const float *s = f->outputs[i / 4] + i / 2 % 2 * 16 + lower * 2;
+    const float8 results =
+        (float8)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]) * (lower ? share.y : share.x);
+    const uint4 columns = gather_columns(pipeline, lower, narrow8(results));
+    if (row < rows)
+      *(global uint4 *)(to + row * ATTENTION_WIDTH + i / 2 * 32 + LANE % 4 * 8) = columns;
+  }
+}
+
+INLINE void consume_attention(const Attention *a, Pipeline *pipeline) {
+#pragma unroll 1
+  for (int turn = 0; has_task(a, turn); turn++) {
+    Tile tile = task_tile(a, turn);
+    tile.count = warp_uniform(tile.count), tile.position = warp_uniform(tile.position);
+    if (warp_uniform(tile.row) + tile.count <= a->first_row)
+      continue;
+    // The consumers swap halves at each turn, so that they share tiles of up to 64 rows.
+    const int first_row = (pipeline->warpgroup ^ turn % 2) * 64, rows = min(tile.count - first_row, 64);
+    const int steps = rows > 0 ? CEIL(tile.position + first_row + rows, STEP_KEYS) : 0;
+
+    FlashRows f;
+    const uint stage = await_stage(pipeline);
+    load_queries(&f, stage_buffer(pipeline, stage), first_row);
+    sync_warp();
+    release_stage(pipeline, stage, 2);
+    if (rows > 0) {
+      attend_steps(&f, &tile, first_row, steps, a->scale * M_LOG2E_F, pipeline);
+      store_outputs(&f,
+                    a->attended + (tile.row + first_row) * ATTENTION_WIDTH +
+                        attention_task(turn) % HEADS * HEAD_SIZE,
+                    rows, pipeline);
+    }
+    for (int step = steps; step < CEIL(tile.position + tile.count, STEP_KEYS);
+         step++) // only the other's rows see these
+      release_stage(pipeline, await_stage(pipeline), 2);
+  }
+}
+
+INLINE void flash_attention(int role, const Attention *a, Pipeline *pipeline) {
+  if (role == CONSUMER)
+    consume_attention(a, pipeline);
+  else if (issues_copies())
+    produce_attention(a, pipeline);
+}
