@@ -62,9 +62,11 @@ func (p *Pipe) deliver(s *sequence, picks []backend.Pick, results []backend.Resu
 	}
 	stream.mu.Lock()
 	defer stream.unlockAndWake()
-	t.scored = t.scores.finite(t.scored)
-	if stream.addScores(t.scores.slice(0, t.scored)); t.scored < t.scores.len() {
-		return false, notFinite("the logits")
+	if t.scored < t.scores.len() {
+		t.scored = t.scores.finite(t.scored)
+		if stream.addScores(t.scores.slice(0, t.scored)); t.scored < t.scores.len() {
+			return false, notFinite("the logits")
+		}
 	}
 	for i := range picks {
 		switch want, r := picks[i].Want, &results[i]; {

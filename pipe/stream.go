@@ -68,7 +68,10 @@ func (s *Stream) take() (Output, error) {
 	if wasFull {
 		s.pipe.unblock(s.task)
 	}
-	if out.Scores = s.spell(scores, first); out.empty() {
+	if scores.len() > 0 {
+		out.Scores = s.spell(scores, first)
+	}
+	if out.empty() {
 		return Output{}, err
 	}
 	return out, nil
