@@ -1,10 +1,11 @@
 // A coil: the work of one transformer block. It is these four matmuls in order,
-// with attention between the first two: ops/flash_attention.cl for a sequence that has
+// with attention between the first two: flash attention for a sequence that has
 // 8 or more rows in the cycle, and otherwise ops/decode_attention.cl. A CPU device runs
 // ops/attention_cpu.cl for all rows.
 //
-// This file is built once after each of ops/gemm.h, ops/gemv.h and ops/gemm_cpu.h,
-// which define `matmul`. The GEMV applies the norm itself, and needs neither
+// This file is built once after each header that defines `matmul`: ops/gemv.h, and one of
+// ops/gemm.h, ops/gemm_portable.h and ops/gemm_cpu.h.
+// The GEMV applies the norm itself, and needs neither
 // `normed` nor the number of rows. The GEMMs read what the kernel `norm` left in
 // `normed`. The host passes null for what a variant does not need.
 

@@ -64,8 +64,10 @@ typedef struct {
   float entropy;
 } Result;
 
+// Places are added as bytes. Mesa's rusticl 22.3 loses the stride of a pointer that is cast
+// from a struct to the type of its first member.
 INLINE global const int *plan_at(global const Plan *plan, int place) {
-  return (global const int *)plan + place;
+  return (global const int *)((global const uchar *)plan + 4L * place);
 }
 INLINE global const Row *plan_rows(global const Plan *plan) { return (global const Row *)(plan + 1); }
 INLINE global const Tile *plan_tiles(global const Plan *plan) {
@@ -79,7 +81,9 @@ INLINE global const Sampler *plan_samplers(global const Plan *plan) {
   return (global const Sampler *)plan_at(plan, plan->samplers);
 }
 
-INLINE global int *report_at(global Report *report, int place) { return (global int *)report + place; }
+INLINE global int *report_at(global Report *report, int place) {
+  return (global int *)((global uchar *)report + 4L * place);
+}
 INLINE global Result *report_results(global Report *report) { return (global Result *)(report + 1); }
 
 // A slot's history has its tokens by position. Select writes it, so a cycle can

@@ -66,8 +66,8 @@ INLINE void attend_to_tile(OnlineSoftmax *softmax, const KvTile *tile, const flo
   const float4 scores = select(scale * lanes_sum((float4)(dots[0], dots[1], dots[2], dots[3]), 8, scratch),
                                (float4)MASKED, past);
   const float maximum = fmax(softmax->maximum, max8((float8)(scores, scores)));
-  const float rescale = native_exp(softmax->maximum - maximum);
-  const float4 weights = select(native_exp(scores - maximum), (float4)0, past);
+  const float rescale = fast_exp(softmax->maximum - maximum);
+  const float4 weights = select(fast_exp(scores - maximum), (float4)0, past);
 
   softmax->maximum = maximum;
   softmax->sum_exp = softmax->sum_exp * rescale + (weights.x + weights.y) + (weights.z + weights.w);
@@ -110,11 +110,11 @@ INLINE float4 merge_pair(local const TeamResults *results, int first_team, int t
       const int from = first_team + team + TEAM_LANE;
       const float2 softmax = results->softmax[from],
                    outputs = ((local const float2 *)results->sums[from])[pair];
-      sums += native_exp(softmax.x - maximum) * (float4)(outputs, softmax.y, 0);
+      sums += fast_exp(softmax.x - maximum) * (float4)(outputs, softmax.y, 0);
     }
   }
   sums = lanes_sum(sums, 8, scratch);
-  return (float4)(sums.xy * native_recip(sums.z), maximum + native_log(sums.z), 0);
+  return (float4)(sums.xy * fast_recip(sums.z), maximum + fast_log(sums.z), 0);
 }
 
 // Attends for `heads` heads of one row, by one group. `heads` divides TEAMS.

@@ -22,7 +22,7 @@ INLINE float activate(float x) {
   return x < 0 ? 0 : x;
 #else
   const float gate = ACTIVATION == SILU ? x : x * (1.5957691216f + 0.0713548163f * x * x);
-  return native_divide(x, 1 + native_exp(fmin(-gate, 80.0f)));
+  return fast_divide(x, 1 + fast_exp(fmin(-gate, 80.0f)));
 #endif
 }
 

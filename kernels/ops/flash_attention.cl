@@ -1,4 +1,4 @@
-// Causal flash attention over the paged KV cache, for the rows of a prompt:
+// Causal flash attention over the paged KV cache, for the rows of a prompt, on tensor cores:
 // attended = softmax(scale × queries · keys) × values, without storing the scores.
 //
 // Group (x, y) takes head x of the plan's tile y, and each warp 16 of its rows. Keys
@@ -90,7 +90,7 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
     }
     new_maximum = lanes_max(new_maximum, 4, &scratch);
     const float scale_log2 = scale * M_LOG2E_F;
-    const float2 rescale = native_exp2((maximum - new_maximum) * scale_log2);
+    const float2 rescale = fast_exp2((maximum - new_maximum) * scale_log2);
     maximum = new_maximum;
     sum_exp *= rescale;
     UNROLL
@@ -98,7 +98,7 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
       sums[i] *= by_row(rescale);
     UNROLL
     for (int i = 0; i < TILE_KEYS / 16; i++) {
-      const float8 w = native_exp2((scores[i] - by_row(maximum)) * scale_log2);
+      const float8 w = fast_exp2((scores[i] - by_row(maximum)) * scale_log2);
       local Operand *to = probabilities + LANE / 4 * PROBABILITIES_PITCH + i * 16 + column;
       put2(to, w.s01);
       put2(to + 8, w.s45);

@@ -1,4 +1,4 @@
-// Tiled GEMM, for many rows on a GPU, where arithmetic is the work.
+// Tiled GEMM, for many rows on tensor cores, where arithmetic is the work.
 //
 // A group computes TILE_ROWS × TILE_COLUMNS sums, and each of its warps
 // WARP_ROWS × WARP_COLUMNS of them. Inputs and weights pass through local memory
@@ -26,16 +26,6 @@ INLINE int interleave(int column) { return (column & ~30) | (column & 6) << 2 | 
 INLINE float8 upper_row(const float8 tiles[2]) { return (float8)(tiles[0].s0145, tiles[1].s0145); }
 INLINE float8 lower_row(const float8 tiles[2]) { return (float8)(tiles[0].s2367, tiles[1].s2367); }
 
-// The weights of column base + offset, or of the last where a tile overhangs. Where
-// none does, the offset stays a constant in the address.
-INLINE global const uchar *tile_weights(const Matmul *p, int op, int base, int offset) {
-  if (op == TARGET_LOGITS)
-    return column_weights(p, op, base + offset);
-  if (columns_of(op) % TILE_COLUMNS != 0)
-    return column_weights(p, op, min(base + offset, columns_of(op) - 1));
-  return column_weights(p, op, base) + offset * row_bytes(op);
-}
-
 // Starts to copy one step of the depth. The inputs' buffer has spare rows, so a
 // tile may read past the last.
 INLINE void load_stage(const Matmul *p, int op, int first_row, int first_column, int step, int buffer,
@@ -53,7 +43,7 @@ INLINE void load_stage(const Matmul *p, int op, int first_row, int first_column,
     for (int column = 0; column < TILE_COLUMNS; column += ROWS_AT_ONCE) {
       if (TILE_COLUMNS % ROWS_AT_ONCE != 0 && column + line >= TILE_COLUMNS)
         continue;
-      global const uchar *weights = tile_weights(p, op, first_column + line, column);
+      global const uchar *weights = tile_weights(p, op, TILE_COLUMNS, first_column + line, column);
       local Operand *to = shared->weights[buffer] + interleave(column + line) * PITCH + offset;
       if (format_of(op) == F16)
         copy_halves_async8(to, weights + 2 * at);

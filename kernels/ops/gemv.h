@@ -6,7 +6,7 @@
 #include "ops/layer_norm.h"
 #include "ops/epilogue.h"
 
-#define PARTS 8 // the items' sums are first added up to so many
+#define PARTS (GROUP_SIZE < 64 ? GROUP_SIZE / 8 : 8) // the items' sums are first added up to so many
 
 typedef struct {
   Scratch scratch;

@@ -15,14 +15,14 @@ typedef struct {
 
 // The last three of those for 8 logits with their ids, against a given maximum.
 INLINE float4 exp_sums8(float8 logits, int8 ids, float maximum, int target, float target_logit) {
-  const float8 below = logits - maximum, weights = native_exp(below);
+  const float8 below = logits - maximum, weights = fast_exp(below);
   const int8 outranking = select(logits > target_logit, logits >= target_logit, ids < target);
   return (float4)(sum8(weights), sum8(weights * below), sum8(select((float8)0, (float8)1, outranking)), 0);
 }
 
 // The same three, moved to a higher maximum.
 INLINE float4 rebase(LogitStats s, float maximum) {
-  const float drop = fmax(s.maximum - maximum, MASKED), factor = native_exp(drop);
+  const float drop = fmax(s.maximum - maximum, MASKED), factor = fast_exp(drop);
   return (float4)(factor * s.sum_exp, factor * s.moment + factor * s.sum_exp * drop, s.outranking, 0);
 }
 

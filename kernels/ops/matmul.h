@@ -2,7 +2,7 @@
 //
 //   results[rows][columns] = epilogue(inputs[rows][depth] × weights[columns][depth]ᵀ)
 //
-// Each of gemm.h, gemv.h and gemm_cpu.h defines `matmul` with its own division.
+// Each GEMM and the GEMV define `matmul` with its own division.
 // Its argument `op` is a layer from QKV to LM_HEAD, or one of the two uses that
 // scoring makes of the LM head. It is a constant at every call.
 #include "ops/kv_cache.h"
@@ -43,6 +43,16 @@ INLINE global const uchar *column_weights(const Matmul *p, int op, int column) {
   if (op == TARGET_LOGITS)
     column = p->picks[min(column, p->rows - 1)].target;
   return p->weights + (size_t)column * row_bytes(op);
+}
+
+// The weights of column base + offset, or of the last where a tile overhangs. Where
+// none does, the offset stays a constant in the address.
+INLINE global const uchar *tile_weights(const Matmul *p, int op, int tile_columns, int base, int offset) {
+  if (op == TARGET_LOGITS)
+    return column_weights(p, op, base + offset);
+  if (columns_of(op) % tile_columns != 0)
+    return column_weights(p, op, min(base + offset, columns_of(op) - 1));
+  return column_weights(p, op, base) + offset * row_bytes(op);
 }
 
 INLINE bool off_diagonal(int row, int rows, int column, int columns) {

@@ -44,15 +44,14 @@ INLINE ArgmaxLse argmax_lse_of(float logit, int id) { return (ArgmaxLse){key_of(
 INLINE ArgmaxLse merge_argmax_lse(ArgmaxLse a, ArgmaxLse b) {
   const float maximum = fmax(a.maximum, b.maximum);
   return (ArgmaxLse){max(a.best, b.best), maximum,
-                     a.sum_exp * native_exp(a.maximum - maximum) +
-                         b.sum_exp * native_exp(b.maximum - maximum)};
+                     a.sum_exp * fast_exp(a.maximum - maximum) + b.sum_exp * fast_exp(b.maximum - maximum)};
 }
 
 INLINE ArgmaxLse group_argmax_lse(ArgmaxLse mine, local Scratch *scratch) {
   const ulong best = group_max(mine.best, scratch);
   const float maximum = key_logit(best);
   return (ArgmaxLse){best, maximum,
-                     group_sum((float2)(mine.sum_exp * native_exp(mine.maximum - maximum), 0), scratch).x};
+                     group_sum((float2)(mine.sum_exp * fast_exp(mine.maximum - maximum), 0), scratch).x};
 }
 
 // One pass over the item's buckets, which also leaves the best key of each.
@@ -69,7 +68,7 @@ INLINE ArgmaxLse argmax_lse(global const float *logits, local TopKScratch *top_k
       best_vec = max8(x) > best_logit ? vec : best_vec;
       best_logit = fmax(best_logit, max8(x));
       const float maximum = fmax(mine.maximum, best_logit);
-      mine.sum_exp = mine.sum_exp * native_exp(mine.maximum - maximum) + sum8(native_exp(x - maximum));
+      mine.sum_exp = mine.sum_exp * fast_exp(mine.maximum - maximum) + sum8(fast_exp(x - maximum));
       mine.maximum = maximum;
     }
     ulong best = 0;

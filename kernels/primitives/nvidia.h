@@ -2,6 +2,12 @@
 
 typedef ushort Operand;
 
+#define fast_exp native_exp
+#define fast_exp2 native_exp2
+#define fast_log native_log
+#define fast_recip native_recip
+#define fast_divide native_divide
+
 typedef struct {
   float2 sums[32];
   ulong maxima[32];

@@ -2,6 +2,12 @@
 
 typedef float Operand;
 
+#define fast_exp exp
+#define fast_exp2 exp2
+#define fast_log log
+#define fast_recip(x) (1 / (x))
+#define fast_divide(x, y) ((x) / (y))
+
 #define FOLDS (GROUP_SIZE < 16 ? GROUP_SIZE : 16) // a group is folded to so many values, which all items read
 
 typedef struct {

@@ -5,6 +5,9 @@
 // Every item of a group must reach each call that takes a Scratch.
 //
 // Operand       the type of a matmul's inputs: f16 on tensor cores, else float
+// fast_exp, fast_exp2, fast_log, fast_recip, fast_divide
+//               OpenCL's native functions where they are known to be accurate. The standard promises
+//               nothing of them, and Intel's exp for CPUs is too coarse, so the twins are the full ones
 // lanes_sum     the sum over each run of `lanes` items, a power of two up to 32, given to all of them
 // lanes_max     the same for the maximum
 // group_sum     the sum over the group, given to all

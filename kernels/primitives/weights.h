@@ -27,3 +27,33 @@ INLINE float chunk_scale(global const uchar *row, int depth, int chunk) {
   }
 DEFINE_WEIGHTS(8)
 DEFINE_WEIGHTS(16)
+
+// 8 weights as they are stored. A kernel that loads them ahead widens them only where it
+// needs them, since that waits for the load.
+typedef struct {
+  uint8 words;
+  ushort scale;
+} StoredWeights;
+
+INLINE StoredWeights load_stored8(global const uchar *row, int format, int depth, uint at) {
+  StoredWeights stored = {0, 0};
+  if (format == F32) {
+    stored.words = *(global const uint8 *)(row + 4 * at);
+  } else if (format == F16) {
+    stored.words.lo = *(global const uint4 *)(row + 2 * at);
+  } else {
+    stored.words.s01 = *(global const uint2 *)(row + at);
+    stored.scale = *(global const ushort *)(row + depth + at / CHUNK * 2);
+  }
+  return stored;
+}
+
+INLINE float8 widen_stored8(StoredWeights stored, int format) {
+  if (format == F32)
+    return as_float8(stored.words);
+  if (format == F16) {
+    const uint4 halves = stored.words.lo;
+    return vload_half8(0, (const half *)&halves);
+  }
+  return convert_float8(as_char8(stored.words.s01)) * as_float((uint)stored.scale << 16);
+}

@@ -18,7 +18,7 @@ var errCheck = errors.New("the known-answer check failed")
 // newChecked is newWith, followed by a known-answer check unless the cache records
 // that the same build has passed one.
 func newChecked(key tuning.Key, device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
-	settings, err := options.Settings.Complete(key.Path)
+	settings, err := options.Settings.Complete(key)
 	if err != nil {
 		return nil, err
 	}

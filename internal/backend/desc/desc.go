@@ -132,7 +132,7 @@ func newWith(device Device, checkpoint *model.Checkpoint, config backend.Config,
 		slots:  make([]slot, config.Slots),
 	}
 	var err error
-	if b.settings, err = options.Settings.Complete(b.path); err != nil {
+	if b.settings, err = options.Settings.Complete(b.spaceKey()); err != nil {
 		return nil, err
 	}
 	b.limits.Depth, b.limits.FlushEvery = b.settings["queue_depth"], b.settings["flush_every"]

@@ -80,6 +80,7 @@ func TestOclgrindFindsNoFault(t *testing.T) {
 	}{
 		{"portable_f32", Options{Settings: smallGroups()}, "odd", model.F32, []string{findRaces}},
 		{"portable_int8", Options{Settings: smallGroups()}, "round", model.Int8, []string{findRaces}},
+		{"tensor_twins", Options{Launch: Coils, Settings: smallGroups(), testHooks: testHooks{path: tuning.Tensor}}, "odd", model.F16, []string{findRaces}},
 		// The groups of a fused launch race on purpose, so only their accesses are checked.
 		{"fused", simulatedFusion(), "odd", model.F16, sideBySide},
 	} {
@@ -120,7 +121,7 @@ func TestPortableDefaultsFitAnyDevice(t *testing.T) {
 			t.Fatal(err)
 		}
 		defer b.Close()
-		if device.cl.LocalMemSize != 32<<10 || b.kernels.coils[0].flashAttention.rows != 16*b.settings["attention_warps"] {
+		if device.cl.LocalMemSize != 32<<10 || b.kernels.coils[0].flashAttention.rows != b.settings["attention_warp_rows"]*b.settings["attention_warps"] {
 			t.Errorf("with %d bytes of local memory, attention's tiles are not the default", device.cl.LocalMemSize)
 		}
 	})

@@ -1,6 +1,7 @@
 package desc
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -78,10 +79,7 @@ func (d *design) programs() programs {
 	if d.sizes.headSize > 128 {
 		p.decodeAttention.group = 32 // each 8 items need a head's worth of local memory
 	}
-	p.flashAttention = d.attentionProgram(s["attention_warps"], s["attention_keys"])
-	if p.flashAttention == nil {
-		p.flashAttention = d.attentionProgram(2, 16)
-	}
+	p.flashAttention = d.flashAttentionProgram()
 
 	if d.fuses() && s["solo"] > 0 {
 		// The fewest warps among which a row's chunks divide as well as among solo_warps.
@@ -107,14 +105,31 @@ func matmulProgram(variant string, group, rows, columns int, c constants) *progr
 
 func (d *design) gemmProgram(size string) *program {
 	get := func(setting string) int { return d.settings[size+"_"+setting] }
-	warps := get("rows") / get("warp_rows") * (get("columns") / get("warp_columns"))
-	return matmulProgram("ops/gemm.h", 32*warps, get("rows"), get("columns"), constants{
+	warps, depthSlices := d.settings.GEMMWarps(size)
+	file, c := "ops/gemm.h", constants{
 		"WARP_ROWS": get("warp_rows"), "WARP_COLUMNS": get("warp_columns"), "DEPTH": get("depth"), "STAGES": get("stages"),
-	})
+	}
+	if d.path == tuning.Portable {
+		file, c["SLICES"] = "ops/gemm_portable.h", depthSlices
+	}
+	return matmulProgram(file, 32*warps, get("rows"), get("columns"), c)
 }
 
-// attentionProgram returns nil where the tiles do not fit in local memory.
-func (d *design) attentionProgram(warps, keys int) *program {
+// flashAttentionProgram makes the tiles smaller where a model's heads are too wide for
+// the settings. It returns nil where none fit in local memory.
+func (d *design) flashAttentionProgram() *program {
+	warps, keys := d.settings["attention_warps"], d.settings["attention_keys"]
+	if d.path == tuning.Tensor {
+		return cmp.Or(d.tensorAttention(warps, keys), d.tensorAttention(min(warps, 2), 16))
+	}
+	// An item holds a part of the next tile in registers, so the setting is for heads of 64.
+	for size := 64; size < d.sizes.headSize && keys > 16; size *= 2 {
+		keys /= 2
+	}
+	return cmp.Or(d.portableAttention(warps, keys), d.portableAttention(warps, 16), d.portableAttention(min(warps, 2), 16))
+}
+
+func (d *design) tensorAttention(warps, keys int) *program {
 	const scratchBytes, padBytes = 1024, 16
 	rows, operand := 16*warps, d.operandBytes()
 	bytes := (rows+2*keys)*(d.sizes.headSize*operand+padBytes) + rows*(keys*operand+padBytes) + warps*scratchBytes
@@ -122,6 +137,20 @@ func (d *design) attentionProgram(warps, keys int) *program {
 		return nil
 	}
 	return &program{files: []string{"ops/flash_attention.cl"}, group: 32 * warps, constants: constants{"TILE_KEYS": keys}, rows: rows}
+}
+
+func (d *design) portableAttention(warps, keys int) *program {
+	const alignmentBytes = 256
+	warpRows := d.settings["attention_warp_rows"]
+	rows, group := warps*warpRows, 32*warps
+	floats := (rows+keys+1)*d.sizes.headSize + (rows+2)*keys + 4*group
+	if int64(4*floats+alignmentBytes) > d.device.cl.LocalMemSize {
+		return nil
+	}
+	return &program{
+		files: []string{"ops/flash_attention_portable.cl"}, group: group, rows: rows,
+		constants: constants{"TILE_KEYS": keys, "WARP_ROWS": warpRows},
+	}
 }
 
 func (d *design) megakernelProgram(file, settingPrefix string, warps int, c constants) *program {
@@ -144,7 +173,7 @@ func (d *design) source(p *program) (string, error) {
 // isTuned reports whether an optional program has a setting other than its default.
 // If so, its failure to build is the settings' fault, and others should be tried.
 func (d *design) isTuned(p *program) bool {
-	return slices.ContainsFunc(tuning.Space(d.path), func(s tuning.Setting) bool {
+	return slices.ContainsFunc(tuning.Space(d.spaceKey()), func(s tuning.Setting) bool {
 		return strings.HasPrefix(s.Name, p.optional) && d.settings[s.Name] != s.Default
 	})
 }

@@ -60,6 +60,9 @@ func TuningKey(device Device, m model.Config, config backend.Config, options Opt
 	}, err
 }
 
+// spaceKey returns the part of that key which decides the settings and their defaults.
+func (d *design) spaceKey() tuning.Key { return tuning.Key{Path: d.path, Vendor: d.device.Vendor} }
+
 func kernelDigest() (string, error) {
 	digest := sha256.New()
 	err := fs.WalkDir(kernels.Sources(), ".", func(name string, entry fs.DirEntry, err error) error {

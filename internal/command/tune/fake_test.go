@@ -67,7 +67,7 @@ func (d *fakeDevice) open(s setup) error {
 
 // handle is fastest at the highest value of each setting, but for the faulty ones.
 func (d *fakeDevice) handle(req request) (reply, error) {
-	settings, err := d.Settings.Complete(d.Key.Path)
+	settings, err := d.Settings.Complete(d.Key)
 	if err != nil {
 		return reply{}, err
 	}

@@ -18,7 +18,7 @@ type space struct {
 }
 
 func newSpace(key tuning.Key, workload tuning.Workload) space {
-	return space{key, slices.DeleteFunc(tuning.Space(key.Path), func(s tuning.Setting) bool { return s.Workload != workload })}
+	return space{key, slices.DeleteFunc(tuning.Space(key), func(s tuning.Setting) bool { return s.Workload != workload })}
 }
 
 // project returns the candidate that takes its genes from settings, and the
@@ -47,7 +47,7 @@ func (s space) canonical(candidate tuning.Settings) tuning.Settings {
 }
 
 func (s space) fits(candidate tuning.Settings) bool {
-	_, err := candidate.Complete(s.key.Path)
+	_, err := candidate.Complete(s.key)
 	return err == nil
 }
 

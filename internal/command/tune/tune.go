@@ -107,7 +107,7 @@ func Run(ctx context.Context, checkpoint *model.Checkpoint, options Options) err
 
 func (t *tuner) run(ctx context.Context, began time.Time, computeReference func() (knownanswer.Reference, error)) error {
 	key := t.setup.Key
-	if _, err := t.From.Complete(key.Path); err != nil {
+	if _, err := t.From.Complete(key); err != nil {
 		return fmt.Errorf("%w: the search cannot start there: %w", model.ErrInvalid, err)
 	}
 	release, err := t.claimFolder()

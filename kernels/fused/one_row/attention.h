@@ -47,10 +47,10 @@ INLINE float4 merge_splits(const OneRow *state, uint head, int pair, float4 firs
   uint words[2];
   RECEIVE(words, 2, other, state->hand_off->splits[head][TEAM_LANE] + (i ? HEAD_SIZE / 2 : pair), tag, grid);
   const float log_sum_exp = TEAM_LANE == 0 ? first.z : other ? as_float(words[1]) : MASKED;
-  const float weight = native_exp(log_sum_exp - lanes_max((float2)log_sum_exp, 8, scratch).x);
+  const float weight = fast_exp(log_sum_exp - lanes_max((float2)log_sum_exp, 8, scratch).x);
   const float4 sums =
       lanes_sum(weight * (float4)(TEAM_LANE == 0 ? first.xy : unpack(words[0]), 1, 0), 8, scratch);
-  return sums * native_recip(sums.z);
+  return sums * fast_recip(sums.z);
 }
 
 // Attends for one split of one head.

@@ -90,7 +90,7 @@ func readResult(files fs.FS, name string) (result Result, err error) {
 	if result.Settings == nil {
 		return result, errors.New("it has no settings")
 	}
-	_, err = result.Settings.Complete(result.Key.Path)
+	_, err = result.Settings.Complete(result.Key)
 	return result, err
 }
 

@@ -117,15 +117,15 @@ func TestEveryShippedFileFitsTheSpaceAndIsFound(t *testing.T) {
 }
 
 func TestDefaultsFitTheirSpace(t *testing.T) {
-	for path := Serial; path <= Tensor; path++ {
+	for _, key := range []Key{{Path: Serial}, {Path: Portable}, {Path: Portable, Vendor: "NVIDIA Corporation"}, {Path: Tensor}} {
 		defaults := make(Settings)
-		for _, s := range Space(path) {
+		for _, s := range Space(key) {
 			if defaults[s.Name] = s.Default; !slices.IsSorted(s.Values) {
-				t.Errorf("%v: the values of %s do not rise", path, s.Name)
+				t.Errorf("%+v: the values of %s do not rise", key, s.Name)
 			}
 		}
-		if _, err := defaults.Complete(path); err != nil {
-			t.Errorf("%v: %v", path, err)
+		if _, err := defaults.Complete(key); err != nil {
+			t.Errorf("%+v: %v", key, err)
 		}
 	}
 }

@@ -44,29 +44,25 @@ type Settings map[string]int
 // ErrUnfit means that settings break a constraint.
 var ErrUnfit = errors.New("kernel settings do not fit")
 
-// Space returns the settings of a path. The defaults keep to 256 work-items and
-// 32 KiB of local memory in a work-group, or to 48 KiB on the Tensor path.
+// Space returns the settings of a key's path, with the defaults for its vendor.
 //
 // Users' files and command lines hold these names and values, so none is ever
 // renamed or removed. Settings and values may be added: whatever lacks a setting
 // gets its default, which must therefore fit with any values of the older ones.
-func Space(path Path) []Setting {
-	return append(kernelSpace(path),
+func Space(key Key) []Setting {
+	return append(kernelSpace(key),
 		// Cycles in flight at once.
 		Setting{"queue_depth", Decode, 2, []int{1, 2, 3, 4}},
 		// Cycles between flushes of the command queue. With 0 only a wait flushes it.
 		Setting{"flush_every", Decode, 0, []int{0, 1, 2}})
 }
 
-func kernelSpace(path Path) []Setting {
-	switch path {
+func kernelSpace(key Key) []Setting {
+	switch key.Path {
 	case Serial:
 		return serialSpace()
 	case Portable:
-		return slices.Concat(coilSpace(256, 32),
-			gemmSpace("small", Batch, tile{64, 64, 32, 32, 32, 1}),
-			gemmSpace("large", Prefill, tile{64, 128, 32, 32, 32, 1}),
-			flashAttentionSpace(2, 32))
+		return portableSpace(key.Vendor)
 	}
 	return slices.Concat(coilSpace(1024, 8),
 		gemmSpace("small", Prefill, tile{64, 64, 32, 32, 64, 2}),
@@ -93,11 +89,11 @@ func serialSpace() []Setting {
 func coilSpace(selectGroup, gemvRows int) []Setting {
 	return []Setting{
 		// Work-group size of the GEMV.
-		{"vector_group", Decode, 128, []int{64, 128, 192, 256, 384}},
+		{"vector_group", Decode, 128, []int{32, 64, 128, 192, 256, 384}},
 		// Work-group size of decode attention, which takes one row.
-		{"attention_group", Decode, 256, []int{64, 128, 256, 512}},
+		{"attention_group", Decode, 256, []int{32, 64, 128, 256, 512}},
 		// Work-group size of select: softmax, top-k and sampling.
-		{"select_group", Decode, selectGroup, []int{64, 128, 256, 512, 1024}},
+		{"select_group", Decode, selectGroup, []int{32, 64, 128, 256, 512, 1024}},
 		// The most rows for which a matmul is a GEMV for each row, and not a GEMM.
 		{"vector_rows", Batch, gemvRows, []int{1, 2, 4, 8, 16, 32}},
 		// Work-group size of the embedding and of LayerNorm.
@@ -119,7 +115,8 @@ func gemmSpace(name string, workload Workload, t tile) []Setting {
 		{name + "_warp_columns", workload, t.warpColumns, []int{32, 64}},
 		// The slice of K that passes through local memory at a time.
 		{name + "_depth", workload, t.depth, []int{16, 32, 64}},
-		// Software pipeline stages: slices in local memory at once. 2 is double buffering.
+		// Software pipeline stages: slices in local memory at once. 2 is double buffering,
+		// and without tensor cores so are 3 and 4.
 		{name + "_stages", workload, t.stages, []int{1, 2, 3, 4}},
 	}
 }
@@ -127,7 +124,7 @@ func gemmSpace(name string, workload Workload, t tile) []Setting {
 // flashAttentionSpace is for the attention of prompts.
 func flashAttentionSpace(warps, keys int) []Setting {
 	return []Setting{
-		// Warps in a work-group. Each takes 16 query rows.
+		// Warps in a work-group. On tensor cores each takes 16 query rows.
 		{"attention_warps", Prefill, warps, []int{1, 2, 4, 8}},
 		// Positions in a tile of keys and values.
 		{"attention_keys", Prefill, keys, []int{16, 32, 64, 128}},
@@ -180,9 +177,9 @@ func hopperSpace() []Setting {
 
 // Complete returns the settings with every default filled in, or an error that
 // wraps [ErrUnfit]. Whether they fit a device shows only when they are built.
-func (s Settings) Complete(path Path) (Settings, error) {
+func (s Settings) Complete(key Key) (Settings, error) {
 	all := make(Settings)
-	for _, setting := range Space(path) {
+	for _, setting := range Space(key) {
 		value, given := s[setting.Name]
 		if !given {
 			value = setting.Default
@@ -196,7 +193,7 @@ func (s Settings) Complete(path Path) (Settings, error) {
 			return nil, fmt.Errorf("%w: there is no setting %q", ErrUnfit, name)
 		}
 	}
-	return all, all.check(path)
+	return all, all.check(key.Path)
 }
 
 // Inactive reports whether the other settings of its workload leave a setting with
@@ -222,6 +219,9 @@ func (s Settings) check(path Path) error {
 		down, across := s[name+"_rows"]/s[name+"_warp_rows"], s[name+"_columns"]/s[name+"_warp_columns"]
 		if warps := down * across; warps < 1 || warps > 16 {
 			return fmt.Errorf("%w: the %s tile holds %d warps' tiles, not 1 to 16", ErrUnfit, name, warps)
+		}
+		if s[name+"_rows"]%s[name+"_warp_rows"] != 0 {
+			return fmt.Errorf("%w: %s_warp_rows does not divide %[2]s_rows", ErrUnfit, name)
 		}
 	}
 	if s["batch_strip"] > s["batch_ring"] {

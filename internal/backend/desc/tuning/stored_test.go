@@ -46,7 +46,7 @@ func TestAPassOfVersion1Opens(t *testing.T) {
 // A file that lacks a setting is what any file becomes when a release adds one.
 func TestAResultThatLacksASettingGetsItsDefault(t *testing.T) {
 	old := lookUpVersion1(t, "a later driver", "later kernels").Result
-	for _, setting := range Space(Tensor) {
+	for _, setting := range Space(old.Key) {
 		lacking, cache := old, t.TempDir()
 		lacking.Settings = maps.Clone(old.Settings)
 		delete(lacking.Settings, setting.Name)
@@ -56,7 +56,7 @@ func TestAResultThatLacksASettingGetsItsDefault(t *testing.T) {
 		key := old.Key
 		key.Kernels = "later kernels"
 		choice := Lookup(key, cache, zaptest.NewLogger(t))[0]
-		got, err := choice.Settings.Complete(Tensor)
+		got, err := choice.Settings.Complete(key)
 		if choice.Source != FromUser || err != nil || got[setting.Name] != setting.Default {
 			t.Errorf("without %s: %+v, error %v", setting.Name, choice, err)
 		}
@@ -91,7 +91,7 @@ func TestNoReleasedSettingOrValueIsLost(t *testing.T) {
 	}
 	for path, released := range map[Path][]values{Serial: {queue, serial}, Portable: {queue, coils}, Tensor: {queue, coils, megakernels}} {
 		today := make(values)
-		for _, s := range Space(path) {
+		for _, s := range Space(Key{Path: path}) {
 			today[s.Name] = s.Values
 		}
 		for _, group := range released {
