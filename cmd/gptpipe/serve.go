@@ -20,6 +20,7 @@ const apiKeyVariable = "GPTPIPE_API_KEY"
 
 func (a *app) serveCommand() *cobra.Command {
 	var address string
+	memoryMiB := server.DefaultMemoryBytes >> 20
 	options := server.Options{MaxWaiting: server.DefaultMaxWaiting}
 	command := &cobra.Command{
 		Use:   "serve",
@@ -45,6 +46,7 @@ func (a *app) serveCommand() *cobra.Command {
 			if !command.Flags().Changed("log-level") {
 				a.logLevel = zapcore.InfoLevel
 			}
+			options.MemoryBytes = int64(memoryMiB) << 20
 			options.Name = cmp.Or(options.Name, a.synthetic, a.model)
 			return a.serve(command.Context(), address, options)
 		},
@@ -53,7 +55,8 @@ func (a *app) serveCommand() *cobra.Command {
 	flags.StringVar(&address, "listen", "127.0.0.1:8080", "`address` to listen on; :8080 is every interface")
 	flags.StringVar(&options.APIKey, "api-key", "", "`key` that clients must send (default: $"+apiKeyVariable+", else none)")
 	flags.StringVar(&options.Name, "name", "", "the model's `id` in replies (default: as --model)")
-	flags.Var(atLeast(&options.MaxWaiting, 1), "max-waiting", "requests that may wait; further ones get 429")
+	flags.Var(atLeast(&options.MaxWaiting, 1), "max-waiting", "requests that may have work waiting; further ones get 429")
+	flags.Var(atLeast(&memoryMiB, 16), "request-memory-mib", "MiB for all requests and replies together; past it they get 429")
 	flags.Var(within(&a.options.MaxRunning, 0, backend.MostSlots), "max-running", "sequences that run at once (default: 64)")
 	flags.DurationVar(&options.DrainDelay, "drain-delay", server.DefaultDrainDelay, "on a signal, how long to go on taking requests while /readyz fails")
 	flags.DurationVar(&options.DrainTimeout, "drain-timeout", server.DefaultDrainTimeout, "how long requests then have to finish")

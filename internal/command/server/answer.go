@@ -1,8 +1,8 @@
 package server
 
 import (
-	"io"
-	"strings"
+	"context"
+	"fmt"
 )
 
 // A dialect is how a route writes choices.
@@ -10,93 +10,94 @@ type dialect struct {
 	idPrefix            string
 	object, chunkObject string
 
-	whole  func(piece) any   // a finished choice
-	chunks func(piece) []any // one choice for each event that a piece makes
+	whole  func(*piece)                      // writes a finished choice
+	events func(*piece, func(choice func())) // makes an event of each function that writes a choice
 }
 
-// A completion is a whole reply, or one event of a stream.
-type completion struct {
-	ID      string `json:"id"`
-	Object  string `json:"object"`
-	Created int64  `json:"created"`
-	Model   string `json:"model"`
-	Choices []any  `json:"choices"`
-	Usage   any    `json:"usage,omitempty"` // a *usage, of which nil is written as null
-}
-
+// answer runs a job and writes its choices as they are made. A stream has nothing
+// written before its first token, so an early failure has its status.
 func (s *Server) answer(c *call, j *job, d dialect) error {
-	reply := completion{ID: d.idPrefix + c.id, Object: d.object, Created: c.start.Unix(), Model: s.options.Name}
+	object := d.object
 	if j.stream {
-		reply.Object = d.chunkObject
-		return s.stream(c, j, d, reply)
+		object = d.chunkObject
+	}
+	w := &c.out
+	head := fmt.Sprintf(`{"id":%q,"object":%q,"created":%d,"model":%s,"choices":[`, d.idPrefix+c.id, object, c.start.Unix(), marshal(s.options.Name))
+	writeUsage := func() {
+		w.integer(`],"usage":{"prompt_tokens":`, c.usage.prompt)
+		w.integer(`,"completion_tokens":`, c.usage.completion)
+		w.integer(`,"total_tokens":`, c.usage.prompt+c.usage.completion)
+		w.raw("}}")
 	}
 
-	choices := make([]piece, len(j.prompts)*j.request.Samples)
-	texts := make([]strings.Builder, len(choices))
-	err := s.generate(c, j, func(p piece, _ bool) error {
-		texts[p.choice].WriteString(p.text)
-		p.text, p.tokens = texts[p.choice].String(), append(choices[p.choice].tokens, p.tokens...)
-		choices[p.choice] = p
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	reply.Choices, reply.Usage = []any{}, &c.usage
-	return writeWhole(c, reply, choices, d)
-}
-
-// writeWhole writes the choices into an empty reply one at a time. With
-// log-probabilities, the JSON of them all may be gigabytes.
-func writeWhole(c *call, empty completion, choices []piece, d dialect) error {
-	const opening = `"choices":[`
-	if err := c.encode("", empty); err != nil {
-		return err
-	}
-	before, after, _ := strings.Cut(c.buffer.String(), opening)
-	c.Header().Set("Content-Type", "application/json")
-	prefix := before + opening
-	for i, choice := range choices {
-		if err := c.encode(prefix, d.whole(choice)); err != nil {
+	if !j.stream {
+		w.raw(head)
+		err := s.generate(c, j, func(p *piece) {
+			w.comma(p.choice)
+			d.whole(p)
+		})
+		if err != nil {
 			return err
 		}
-		c.buffer.Truncate(c.buffer.Len() - len("\n"))
-		if prefix = ","; i == len(choices)-1 {
-			c.buffer.WriteString(after)
-		}
-		if _, err := c.Write(c.buffer.Bytes()); err != nil {
-			return err
-		}
+		writeUsage()
+		return c.finish()
 	}
-	return nil
-}
 
-// stream writes nothing before the first token, so an early failure has its status.
-func (s *Server) stream(c *call, j *job, d dialect, event completion) error {
+	tail := "]}"
 	if j.includeUsage {
-		event.Usage = (*usage)(nil) // OpenAI's clients may index it in every event
+		tail = `],"usage":null}` // OpenAI's clients may index it in every event
 	}
-	err := s.generate(c, j, func(p piece, more bool) error {
-		for _, choice := range d.chunks(p) {
-			event.Choices = append(event.Choices[:0], choice)
-			if err := c.event(&event); err != nil {
-				return err
-			}
-		}
-		if more {
-			return nil // tokens that are ready together share a system call
-		}
-		return c.flush()
-	})
-	if err != nil {
+	event := func(choice func()) {
+		c.event(func() {
+			w.raw(head)
+			choice()
+			w.raw(tail)
+		})
+	}
+	if err := s.generate(c, j, func(p *piece) { d.events(p, event) }); err != nil {
 		return err
 	}
 	if j.includeUsage {
-		event.Choices, event.Usage = []any{}, &c.usage
-		if err := c.event(&event); err != nil {
-			return err
+		c.event(func() {
+			w.raw(head)
+			writeUsage()
+		})
+	}
+	c.event(func() { w.raw("[DONE]") })
+	return w.send()
+}
+
+// generate runs a job as a batch, and calls write on this goroutine with each piece.
+func (s *Server) generate(c *call, j *job, write func(*piece)) error {
+	samples, bytes := j.divide(&c.model.info, s.budget.limit/32)
+	perPrompt := (j.request.Samples + samples - 1) / samples
+	call := func(index int) *generation {
+		first := index % perPrompt * samples
+		return &generation{
+			job: j, model: c.model, metrics: s.metrics, start: c.start,
+			index: index / perPrompt, first: first, samples: min(samples, j.request.Samples-first),
 		}
 	}
-	_, err = io.WriteString(c, "data: [DONE]\n\n")
-	return err
+	return batch[piece]{
+		calls: len(j.prompts) * perPrompt, bytes: bytes, ordered: !j.stream,
+		size: func(index int) callSize { return call(index).size() },
+		run: func(ctx context.Context, index int, started func(), emit func(piece)) error {
+			return call(index).run(ctx, started, emit)
+		},
+		write: func(p piece) {
+			c.usage.prompt += p.promptTokens
+			c.usage.completion += p.newTokens
+			write(&p)
+		},
+	}.answer(c, &s.load)
+}
+
+// writeFinish ends a choice.
+func writeFinish(w *jsonWriter, p *piece) {
+	if p.finish == "" {
+		w.raw(`,"finish_reason":null`)
+	} else {
+		w.str(`,"finish_reason":`, string(p.finish))
+	}
+	w.raw("}")
 }

@@ -1,24 +1,16 @@
 package server
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 	"net/http"
-	"os"
 	"slices"
 	"strconv"
 	"time"
 )
 
-const (
-	maxBodyBytes  = 8 << 20
-	maxWriteBytes = 64 << 10 // under one deadline, so that a slow reader is no stalled one
-)
+const maxWriteBytes = 64 << 10 // under one deadline, so that a slow reader is no stalled one
 
 // A call is one request and its reply. As a ResponseWriter it puts a deadline on
 // every write.
@@ -32,58 +24,35 @@ type call struct {
 	id      string
 	start   time.Time
 
+	memory              reservation
+	parsing, formatting turn
+
 	status int // for the log: a late failure replaces the 200 that was sent
-	usage  usage
+	usage  struct{ prompt, completion int }
 
-	begun, streaming bool
-	buffer           bytes.Buffer
+	out jsonWriter
+	// begun is set once the status has been sent, and streaming once it is decided by
+	// an event. unflushed says that an event has been written since the last flush.
+	begun, streaming, unflushed bool
 }
 
-type usage struct {
-	Prompt     int `json:"prompt_tokens"`
-	Completion int `json:"completion_tokens"`
-	Total      int `json:"total_tokens"`
-}
-
-func (u *usage) add(prompt, completion int) {
-	u.Prompt += prompt
-	u.Completion += completion
-	u.Total += prompt + completion
-}
-
-func newCall(w http.ResponseWriter, r *http.Request, writeTimeout time.Duration) *call {
+func (s *Server) newCall(w http.ResponseWriter, r *http.Request) *call {
 	c := &call{
-		ResponseWriter: w, control: http.NewResponseController(w), writeTimeout: writeTimeout,
-		request: r, id: rand.Text(), start: time.Now(), status: http.StatusOK,
+		ResponseWriter: w, control: http.NewResponseController(w), writeTimeout: s.timeouts.write,
+		request: r, id: rand.Text(), start: time.Now(), memory: reservation{budget: &s.budget}, status: http.StatusOK,
+		parsing: turn{turns: s.parsing}, formatting: turn{turns: s.formatting},
 	}
+	c.out.to = c
+	c.Header().Set("Content-Type", "application/json")
 	c.Header().Set("X-Request-Id", c.id)
 	c.Header().Set("X-Content-Type-Options", "nosniff")
 	return c
 }
 
-// readBody reads the request's JSON object. Having read to the end is also what
-// makes net/http watch for a disconnect.
-func (c *call) readBody() (*object, error) {
-	tooLarge := &failure{status: http.StatusRequestEntityTooLarge, code: "request_too_large",
-		message: fmt.Sprintf("the body is over the limit of %d MiB", maxBodyBytes>>20)}
-	if c.request.ContentLength > maxBodyBytes {
-		return nil, tooLarge
-	}
-	body, err := io.ReadAll(http.MaxBytesReader(c.ResponseWriter, c.request.Body, maxBodyBytes))
-	switch {
-	case errors.As(err, new(*http.MaxBytesError)):
-		return nil, tooLarge
-	case errors.Is(err, os.ErrDeadlineExceeded):
-		return nil, &failure{status: http.StatusRequestTimeout, message: "the body took too long to arrive"}
-	case err != nil:
-		return nil, invalid("", "the body broke off: %v", err)
-	}
-	o := parseBody(body)
-	return o, o.err()
-}
-
+// Write takes a full buffer as the sign of a large reply, whose next one waits its turn.
 func (c *call) Write(data []byte) (written int, err error) {
 	c.begun = true
+	c.formatting.end()
 	for part := range slices.Chunk(data, maxWriteBytes) {
 		c.renewDeadline()
 		n, err := c.ResponseWriter.Write(part)
@@ -91,10 +60,14 @@ func (c *call) Write(data []byte) (written int, err error) {
 			return written, errors.Join(errGone, err)
 		}
 	}
+	if len(data) >= maxWriteBytes {
+		_ = c.formatting.begin(c.request.Context()) // an ended request may still have its error to write
+	}
 	return written, nil
 }
 
 func (c *call) flush() error {
+	c.formatting.end()
 	c.renewDeadline()
 	if err := c.control.Flush(); err != nil {
 		return errors.Join(errGone, err)
@@ -106,45 +79,44 @@ func (c *call) renewDeadline() {
 	_ = c.control.SetWriteDeadline(time.Now().Add(c.writeTimeout)) // a closed connection fails the write too
 }
 
-// encode fills the buffer with a prefix and one line of JSON.
-func (c *call) encode(prefix string, value any) error {
-	c.buffer.Reset()
-	c.buffer.WriteString(prefix)
-	encoder := json.NewEncoder(&c.buffer)
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+// reply sends a small reply, with the call's status.
+func (c *call) reply(value any) error {
+	c.out.raw(marshal(value))
+	return c.finish()
 }
 
-// reply sends the whole reply, with the call's status.
-func (c *call) reply(value any) error {
-	if err := c.encode("", value); err != nil {
-		return err
+// finish ends a reply that is not a stream. One that fitted the buffer has a length.
+func (c *call) finish() error {
+	if c.out.buffer = append(c.out.buffer, '\n'); !c.begun {
+		c.Header().Set("Content-Length", strconv.Itoa(len(c.out.buffer)))
+		c.WriteHeader(c.status)
 	}
-	c.Header().Set("Content-Type", "application/json")
-	c.Header().Set("Content-Length", strconv.Itoa(c.buffer.Len()))
-	c.WriteHeader(c.status)
-	_, err := c.Write(c.buffer.Bytes())
-	return err
+	return c.out.send()
 }
 
 // event adds a server-sent event. The first commits the reply to status 200.
-func (c *call) event(value any) error {
-	if err := c.encode("data: ", value); err != nil {
-		return err
-	}
+func (c *call) event(writeData func()) {
 	if !c.streaming {
-		c.streaming = true
 		c.Header().Set("Content-Type", "text/event-stream")
 		c.Header().Set("Cache-Control", "no-cache")
 		c.Header().Set("X-Accel-Buffering", "no")
 	}
-	c.buffer.WriteByte('\n')
-	_, err := c.Write(c.buffer.Bytes())
-	return err
+	c.streaming, c.unflushed = true, true
+	c.out.raw("data: ")
+	writeData()
+	c.out.raw("\n\n")
 }
 
-// fail tells the client of an error, in whatever way is still open.
-func (c *call) fail(err error) {
+// flushEvents sends the events so far. An error stays in c.out.
+func (c *call) flushEvents() {
+	if c.unflushed && c.out.send() == nil {
+		c.unflushed, c.out.err = false, c.flush()
+	}
+}
+
+// fail tells the client of an error, and reports false if no way is left but to
+// break the connection.
+func (c *call) fail(err error) (told bool) {
 	if errors.Is(err, context.Canceled) && errors.Is(context.Cause(c.request.Context()), errStopping) {
 		err = errStopping
 	}
@@ -152,21 +124,18 @@ func (c *call) fail(err error) {
 	c.status = f.status
 	switch {
 	case c.streaming:
-		_ = c.event(f.body())
-	case !c.begun:
+		c.event(func() { c.out.raw(marshal(f.body())) })
+		_ = c.out.send()
+	case c.begun:
+		return false
+	default:
 		if f.status == http.StatusTooManyRequests || f.status == http.StatusServiceUnavailable {
 			c.Header().Set("Retry-After", "1")
 		}
-		if c.reply(f.body()) == nil && f.status == http.StatusRequestEntityTooLarge {
+		c.out.buffer = nil
+		if c.reply(f.body()) == nil && (f.status == http.StatusRequestEntityTooLarge || f.status == http.StatusTooManyRequests) {
 			c.discardBody()
 		}
 	}
-}
-
-// discardBody lets a client finish sending, for a moment. Many read no reply until
-// they have, and would see a reset connection in place of it.
-func (c *call) discardBody() {
-	if c.flush() == nil && c.control.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
-		_, _ = io.Copy(io.Discard, c.request.Body)
-	}
+	return true
 }

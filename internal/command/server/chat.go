@@ -1,10 +1,6 @@
 package server
 
-import (
-	"strings"
-
-	"github.com/gptpipe/gptpipe/gpt"
-)
+import "strings"
 
 // maxMessages bounds a chat's messages, and all their parts together.
 const maxMessages = 2048
@@ -17,18 +13,18 @@ const (
 )
 
 func (s *Server) chat(c *call) error {
-	o, err := c.readBody()
+	var j *job
+	err := c.read(func(o *object) int64 {
+		j = c.model.readChat(o)
+		return j.bytes()
+	})
 	if err != nil {
 		return err
 	}
-	j := c.model.readChat(o)
-	if err := o.err(); err != nil {
-		return err
-	}
-	w := chatWriter{model: c.model, logProbs: j.logProbs, spoken: make([]bool, j.request.Samples)}
+	w := chatWriter{&c.out, c.model, j.logProbs, make([]bool, j.request.Samples)}
 	return s.answer(c, j, dialect{
 		idPrefix: "chatcmpl-", object: "chat.completion", chunkObject: "chat.completion.chunk",
-		whole: w.whole, chunks: w.chunks,
+		whole: w.whole, events: w.events,
 	})
 }
 
@@ -60,10 +56,14 @@ func readTranscript(messages value) string {
 	if messages.listStarts(']') {
 		messages.reject("is an empty list")
 	}
+	if !messages.take(2 * len(messages.raw)) { // the lines, and the transcript
+		return ""
+	}
 	speakers := map[string]string{"system": system, "developer": system, "user": user, "assistant": assistant}
-	var transcript strings.Builder
+	var lines []string
 	parts := 0
 	for _, entry := range messages.list(maxMessages) {
+		before := messages.memory.held
 		message := entry.object(maxFields)
 		role, content := message.get("role").required(), message.get("content")
 		speaker, known := speakers[role.text()]
@@ -78,9 +78,10 @@ func readTranscript(messages value) string {
 		if messages.err() != nil {
 			return ""
 		}
-		transcript.WriteString(speaker + " " + strings.Join(texts, "\n") + "\n")
+		lines = append(lines, speaker+" "+strings.Join(texts, "\n"))
+		messages.memory.shrink(before)
 	}
-	return transcript.String() + assistant
+	return strings.Join(append(lines, assistant), "\n")
 }
 
 // readContent reads a string or a list of parts.
@@ -98,93 +99,83 @@ func readContent(content value) (texts []string) {
 	return texts
 }
 
-type chatChoice struct {
-	Index    int           `json:"index"`
-	Message  *chatMessage  `json:"message,omitempty"`
-	Delta    *chatDelta    `json:"delta,omitempty"`
-	LogProbs *chatLogProbs `json:"logprobs"`
-	Finish   *gpt.Finish   `json:"finish_reason"`
-}
-
-// The specification requires the refusals, which are always null.
-type chatMessage struct {
-	Role    string  `json:"role"`
-	Content *string `json:"content"`
-	Refusal *string `json:"refusal"`
-}
-
-type chatDelta struct {
-	Role    string  `json:"role,omitempty"`
-	Content *string `json:"content,omitempty"`
-}
-
-type chatLogProbs struct {
-	Content []chatToken `json:"content"`
-	Refusal []chatToken `json:"refusal"`
-}
-
-type chatToken struct {
-	Token   string      `json:"token"`
-	LogProb float32     `json:"logprob"`
-	Bytes   []int       `json:"bytes"`
-	Top     []chatToken `json:"top_logprobs,omitzero"`
-}
-
-// A chatWriter turns pieces into chat choices.
+// A chatWriter writes pieces as chat choices. The specification requires the
+// refusals, which are always null.
 type chatWriter struct {
+	*jsonWriter
 	model    *servedModel
 	logProbs bool
 	spoken   []bool // whether each choice has had any text
 }
 
 // content drops the space that follows the speaker in a transcript.
-func (w chatWriter) content(p piece) *string {
-	text := validText(p.text)
-	if !w.spoken[p.choice] {
-		w.spoken[p.choice], text = text != "", strings.TrimPrefix(text, " ")
-	}
-	return &text
-}
-
-func (w chatWriter) whole(p piece) any {
-	message := &chatMessage{Role: "assistant", Content: w.content(p)}
-	return chatChoice{Index: p.choice, Message: message, LogProbs: w.scores(p), Finish: &p.finish}
-}
-
-// chunks gives the role and the finish events of their own, as OpenAI does. Its
-// Go client tells from the last that the content is complete.
-func (w chatWriter) chunks(p piece) (choices []any) {
-	if p.first {
-		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{"assistant", new("")}})
-	}
-	choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{Content: w.content(p)}, LogProbs: w.scores(p)})
-	if p.finish != "" {
-		choices = append(choices, chatChoice{Index: p.choice, Delta: &chatDelta{}, Finish: orNull(p.finish)})
-	}
-	return choices
-}
-
-func (w chatWriter) scores(p piece) *chatLogProbs {
-	if !w.logProbs {
-		return nil
-	}
-	scores := &chatLogProbs{}
-	for _, token := range p.tokens {
-		entry := w.token(token.id, token.logProb)
-		entry.Top = make([]chatToken, len(token.top))
-		for i, candidate := range token.top {
-			entry.Top[i] = w.token(candidate.ID, candidate.LogProb)
+func (w chatWriter) content(before string, p *piece) {
+	w.text(before, func(yield func(string) bool) {
+		for part := range w.model.text(p) {
+			if !w.spoken[p.choice] {
+				w.spoken[p.choice], part = part != "", strings.TrimPrefix(part, " ")
+			}
+			if !yield(part) {
+				return
+			}
 		}
-		scores.Content = append(scores.Content, entry)
-	}
-	return scores
+	})
 }
 
-func (w chatWriter) token(id int32, logProb float32) chatToken {
-	spelling := w.model.spellings[id]
-	token := chatToken{Token: w.model.tokenName(id), LogProb: finite(logProb), Bytes: make([]int, len(spelling))}
-	for i := range len(spelling) {
-		token.Bytes[i] = int(spelling[i])
+func (w chatWriter) whole(p *piece) {
+	w.integer(`{"index":`, p.choice)
+	w.content(`,"message":{"role":"assistant","content":`, p)
+	w.raw(`,"refusal":null}`)
+	w.scores(p)
+	writeFinish(w.jsonWriter, p)
+}
+
+// events gives the role and the finish events of their own, as OpenAI does. Its
+// Go client tells from the last that the content is complete.
+func (w chatWriter) events(p *piece, event func(choice func())) {
+	if p.first {
+		event(func() {
+			w.integer(`{"index":`, p.choice)
+			w.raw(`,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null}`)
+		})
 	}
-	return token
+	event(func() {
+		w.integer(`{"index":`, p.choice)
+		w.content(`,"delta":{"content":`, p)
+		w.raw("}")
+		w.scores(p)
+		w.raw(`,"finish_reason":null}`)
+	})
+	if p.finish != "" {
+		event(func() {
+			w.integer(`{"index":`, p.choice)
+			w.raw(`,"delta":{},"logprobs":null`)
+			writeFinish(w.jsonWriter, p)
+		})
+	}
+}
+
+func (w chatWriter) scores(p *piece) {
+	if !w.logProbs {
+		w.raw(`,"logprobs":null`)
+		return
+	}
+	w.list(`,"logprobs":{"content":`, len(p.tokens), func(i int) {
+		token := &p.tokens[i]
+		w.openToken(token.id, token.logProb)
+		w.list(`,"top_logprobs":`, len(token.top), func(i int) {
+			w.openToken(token.top[i].ID, token.top[i].LogProb)
+			w.raw("}")
+		})
+		w.raw("}")
+	})
+	w.raw(`,"refusal":null}`)
+}
+
+// openToken writes a token's object, but for its closing brace.
+func (w chatWriter) openToken(id int32, logProb float32) {
+	spelling := w.model.spellings[id]
+	w.str(`{"token":`, w.model.tokenName(id))
+	w.number(`,"logprob":`, finite(logProb))
+	w.list(`,"bytes":`, len(spelling), func(i int) { w.integer("", int(spelling[i])) })
 }

@@ -112,8 +112,6 @@ func TestTheClientReadsAStreamsErrors(t *testing.T) {
 	wantStatus(t, open(fields{"prompt": make([]int, 1025)})(), http.StatusBadRequest, codeTooLong)
 
 	finish := open(fields{"prompt": []int{1}, "n": maxSequences, "max_tokens": 1000, "ignore_eos": true})
-	_, cancel := f.begin(completionsPath, endless) // a short call would not wait
-	defer cancel()
 	f.awaitMetric(waiting, 1)
 	wantStatus(t, open(fields{"prompt": []int{1}})(), http.StatusTooManyRequests, "rate_limit_exceeded")
 

@@ -1,31 +1,24 @@
 package server
 
 import (
-	"encoding/json"
 	"slices"
 
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
 func (s *Server) completions(c *call) error {
-	o, err := c.readBody()
+	var j *job
+	err := c.read(func(o *object) int64 {
+		j = c.model.readCompletion(o)
+		return j.bytes()
+	})
 	if err != nil {
 		return err
 	}
-	j := c.model.readCompletion(o)
-	if err := o.err(); err != nil {
-		return err
-	}
-	choice := func(p piece) any {
-		choice := textChoice{Index: p.choice, Text: validText(p.text), Finish: orNull(p.finish)}
-		if j.logProbs {
-			choice.LogProbs = c.model.textLogProbs(p.tokens)
-		}
-		return choice
-	}
+	w := textWriter{&c.out, c.model, j.logProbs}
 	return s.answer(c, j, dialect{
 		idPrefix: "cmpl-", object: "text_completion", chunkObject: "text_completion",
-		whole: choice, chunks: func(p piece) []any { return []any{choice(p)} },
+		whole: w.choice, events: func(p *piece, event func(func())) { event(func() { w.choice(p) }) },
 	})
 }
 
@@ -41,53 +34,69 @@ func (m *servedModel) readCompletion(o *object) *job {
 	return j
 }
 
-type textChoice struct {
-	Index    int           `json:"index"`
-	Text     string        `json:"text"`
-	LogProbs *textLogProbs `json:"logprobs"`
-	Finish   *gpt.Finish   `json:"finish_reason"`
+// A textWriter writes pieces as choices of a text completion.
+type textWriter struct {
+	*jsonWriter
+	model    *servedModel
+	logProbs bool
 }
 
-// textLogProbs has an entry in each list for each token.
-type textLogProbs struct {
-	Tokens   []string        `json:"tokens"`
-	LogProbs []*float32      `json:"token_logprobs"`
-	Top      []*alternatives `json:"top_logprobs"`
-	Offsets  []int           `json:"text_offset"`
+func (w textWriter) choice(p *piece) {
+	w.integer(`{"index":`, p.choice)
+	w.text(`,"text":`, w.model.text(p))
+	if w.logProbs {
+		w.scores(p)
+	} else {
+		w.raw(`,"logprobs":null`)
+	}
+	writeFinish(w.jsonWriter, p)
 }
 
-func (m *servedModel) textLogProbs(tokens []scoredToken) *textLogProbs {
-	n := len(tokens)
-	l := &textLogProbs{make([]string, n), make([]*float32, n), make([]*alternatives, n), make([]int, n)}
-	for i, token := range tokens {
-		l.Tokens[i], l.Offsets[i] = m.tokenName(token.id), token.offset
-		if token.scored {
-			l.LogProbs[i], l.Top[i] = new(finite(token.logProb)), &alternatives{m, &tokens[i]}
+// scores writes four lists, each with an entry for each token.
+func (w textWriter) scores(p *piece) {
+	var echoed []scoredToken
+	if p.echo != nil {
+		echoed = p.echo.tokens
+	}
+	list := func(before string, entry func(*scoredToken)) {
+		w.list(before, len(echoed)+len(p.tokens), func(i int) {
+			if i < len(echoed) {
+				entry(&echoed[i])
+			} else {
+				entry(&p.tokens[i-len(echoed)])
+			}
+		})
+	}
+	ifScored := func(entry func(*scoredToken)) func(*scoredToken) {
+		return func(token *scoredToken) {
+			if token.scored {
+				entry(token)
+			} else {
+				w.raw("null")
+			}
 		}
 	}
-	return l
+	list(`,"logprobs":{"tokens":`, func(token *scoredToken) { w.str("", w.model.tokenName(token.id)) })
+	list(`,"token_logprobs":`, ifScored(func(token *scoredToken) { w.number("", finite(token.logProb)) }))
+	list(`,"top_logprobs":`, ifScored(w.alternatives))
+	list(`,"text_offset":`, func(token *scoredToken) { w.integer("", token.offset) })
+	w.raw("}")
 }
 
-// alternatives is a JSON object of the likeliest tokens, in order, and the token
-// itself if it is not among them. A map for each would take many times the memory.
-type alternatives struct {
-	model *servedModel
-	token *scoredToken
-}
-
-func (a *alternatives) MarshalJSON() ([]byte, error) {
-	top := a.token.top
-	if !slices.ContainsFunc(top, func(c gpt.Candidate) bool { return c.ID == a.token.id }) {
-		top = append(slices.Clip(top), gpt.Candidate{ID: a.token.id, LogProb: a.token.logProb})
+// alternatives writes an object of the likeliest tokens, in order, and the token
+// itself if it is not among them.
+func (w textWriter) alternatives(token *scoredToken) {
+	before := "{"
+	entry := func(id int32, logProb float32) {
+		w.str(before, w.model.tokenName(id))
+		w.number(":", finite(logProb))
+		before = ","
 	}
-	object := []byte{'{'}
-	for _, candidate := range top {
-		entry, err := json.Marshal(map[string]float32{a.model.tokenName(candidate.ID): finite(candidate.LogProb)})
-		if err != nil {
-			return nil, err
-		}
-		object = append(append(object, entry[1:len(entry)-1]...), ',')
+	for _, candidate := range token.top {
+		entry(candidate.ID, candidate.LogProb)
 	}
-	object[len(object)-1] = '}'
-	return object, nil
+	if !slices.ContainsFunc(token.top, func(c gpt.Candidate) bool { return c.ID == token.id }) {
+		entry(token.id, token.logProb)
+	}
+	w.raw("}")
 }

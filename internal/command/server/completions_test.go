@@ -174,13 +174,3 @@ func TestAModelWithoutATokenizerTakesIDs(t *testing.T) {
 	f.expect("/v1/completions", `{"prompt": [7], "stop": "x"}`, http.StatusBadRequest, `"param":"stop"`)
 	f.expect("/tokenizer_info", "", http.StatusBadRequest, "only token ids")
 }
-
-func TestCutCharactersAreReplacedAsPythonDoes(t *testing.T) {
-	for text, want := range map[string]string{
-		"a\xf0\x9f\x98b": "a\uFFFDb", "\xf0\x9f": "\uFFFD", "\x80\x80é": "\uFFFD\uFFFDé", "\xed\xa0\x80": "\uFFFD\uFFFD\uFFFD",
-	} {
-		if got := validText(text); got != want {
-			t.Errorf("%q became %q, want %q", text, got, want)
-		}
-	}
-}

@@ -2,53 +2,69 @@ package server
 
 import (
 	"context"
+	"encoding/base64"
 	"encoding/binary"
 	"math"
 
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
+// componentBytes bounds the memory of one number of an embedding, from the sum of
+// the hidden states to base64.
+const componentBytes = 32
+
 type embedding struct {
-	Object string `json:"object"`
-	Index  int    `json:"index"`
-	Vector any    `json:"embedding"` // []float32, or []byte, which JSON writes in base64
+	index  int
+	vector []float32
 }
 
 func (s *Server) embeddings(c *call) error {
-	o, err := c.readBody()
-	if err != nil {
-		return err
-	}
-	inputs, packed := c.model.readEmbeddings(o)
-	if err := o.err(); err != nil {
-		return err
-	}
-	leave, err := s.waiting.enter(c.model)
-	if err != nil {
-		return err
-	}
-	defer leave()
-
-	data := make([]embedding, len(inputs))
-	err = c.model.forEach(c.request.Context(), len(inputs), func(ctx context.Context, i int) error {
-		vector, err := c.model.Embed(ctx, gpt.EmbedRequest{Text: inputs[i].text, Tokens: inputs[i].ids})
-		leave()
-		data[i] = embedding{Object: "embedding", Index: i, Vector: vector}
-		if packed {
-			data[i].Vector = littleEndian(vector)
-		}
-		return err
+	var inputs []prompt
+	var packed bool
+	err := c.read(func(o *object) int64 {
+		inputs, packed = c.model.readEmbeddings(o)
+		return promptsBytes(inputs)
 	})
 	if err != nil {
 		return err
 	}
+	var longest int64
 	for _, input := range inputs {
-		c.usage.add(input.tokens, 0)
+		longest = max(longest, input.callBytes())
 	}
-	return c.reply(map[string]any{
-		"object": "list", "model": s.options.Name, "data": data,
-		"usage": map[string]int{"prompt_tokens": c.usage.Prompt, "total_tokens": c.usage.Total},
-	})
+
+	w := &c.out
+	w.raw(`{"data":[`)
+	err = batch[embedding]{
+		calls: len(inputs), bytes: longest + componentBytes*int64(c.model.info.Model.Width), ordered: true,
+		size: func(i int) callSize { return callSize{rows: inputs[i].tokens} },
+		run: func(ctx context.Context, i int, started func(), emit func(embedding)) error {
+			vector, err := c.model.Embed(ctx, gpt.EmbedRequest{Text: inputs[i].text, Tokens: inputs[i].ids})
+			if started(); err == nil {
+				emit(embedding{i, vector})
+			}
+			return err
+		},
+		write: func(e embedding) {
+			c.usage.prompt += inputs[e.index].tokens
+			w.comma(e.index)
+			w.integer(`{"object":"embedding","index":`, e.index)
+			if packed {
+				w.str(`,"embedding":`, base64.StdEncoding.EncodeToString(littleEndian(e.vector)))
+			} else {
+				w.list(`,"embedding":`, len(e.vector), func(i int) { w.number("", e.vector[i]) })
+			}
+			w.raw("}")
+		},
+	}.answer(c, &s.load)
+	if err != nil {
+		return err
+	}
+	w.str(`],"model":`, s.options.Name)
+	w.integer(`,"object":"list","usage":{"prompt_tokens":`, c.usage.prompt)
+	w.integer(`,"total_tokens":`, c.usage.prompt)
+	w.raw("}}")
+	return c.finish()
 }
 
 func (m *servedModel) readEmbeddings(o *object) (inputs []prompt, packed bool) {

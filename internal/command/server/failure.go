@@ -37,6 +37,11 @@ func invalid(field, format string, args ...any) *failure {
 	return &failure{status: http.StatusBadRequest, message: message, param: field}
 }
 
+// tooLarge returns a 413.
+func tooLarge(format string, args ...any) *failure {
+	return &failure{status: http.StatusRequestEntityTooLarge, code: "request_too_large", message: fmt.Sprintf(format, args...)}
+}
+
 func (f *failure) withCode(code string) *failure {
 	f.code = code
 	return f
@@ -86,7 +91,7 @@ func (f *failure) body() any {
 }
 
 // orNull makes JSON's null of an empty string.
-func orNull[S ~string](s S) *S {
+func orNull(s string) *string {
 	if s == "" {
 		return nil
 	}

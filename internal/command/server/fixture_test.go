@@ -1,16 +1,20 @@
 package server
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"io"
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -71,6 +75,49 @@ func openNarrow(t testing.TB) *gpt.Model {
 	checkpoint, err := model.Random(model.Config{Vocab: 512, Context: 1024, Width: 128, Heads: 2, Blocks: 4, Inner: 512, Epsilon: 1e-5}, 1)
 	check(t, err)
 	m, err := gpt.New(t.Context(), checkpoint, &gpt.Options{Device: "cpu", Threads: 1, MaxRunning: 1, NoPrefixReuse: true})
+	check(t, err)
+	t.Cleanup(func() { m.Close() })
+	return m
+}
+
+// longVocabulary is the size of openLong's vocabulary.
+const longVocabulary = 16 * (fableEnd + 1)
+
+// openLong returns the story's model with GPT-2's context, and a padded vocabulary.
+// It has the rows of both embeddings 16 times over.
+func openLong(t testing.TB, options gpt.Options) *gpt.Model {
+	t.Helper()
+	read := func(name string) []byte {
+		data, err := os.ReadFile(fableDir + "/" + name)
+		check(t, err)
+		return data
+	}
+	file := read("model.safetensors")
+	end := 8 + binary.LittleEndian.Uint64(file)
+	var tensors map[string]*struct {
+		Type    string `json:"dtype"`
+		Shape   []int  `json:"shape"`
+		Offsets [2]int `json:"data_offsets"`
+	}
+	check(t, json.Unmarshal(file[8:end], &tensors))
+	delete(tensors, "__metadata__")
+	var data []byte
+	for name, tensor := range tensors {
+		values := file[end:][tensor.Offsets[0]:tensor.Offsets[1]]
+		if strings.Contains(name, "wpe") || strings.Contains(name, "wte") {
+			values, tensor.Shape[0] = bytes.Repeat(values, 16), 16*tensor.Shape[0]
+		}
+		tensor.Offsets, data = [2]int{len(data), len(data) + len(values)}, append(data, values...)
+	}
+	header := marshal(tensors)
+	config := strings.NewReplacer(`"n_positions": 64`, `"n_positions": 1024`, `"vocab_size": 317`, `"vocab_size": `+strconv.Itoa(longVocabulary))
+
+	options.Device, options.Threads = "cpu", 1
+	m, err := gpt.OpenFS(t.Context(), fstest.MapFS{
+		"model.safetensors": {Data: slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), data)},
+		"config.json":       {Data: []byte(config.Replace(string(read("config.json"))))},
+		"tokenizer.json":    {Data: read("tokenizer.json")},
+	}, &options)
 	check(t, err)
 	t.Cleanup(func() { m.Close() })
 	return m
@@ -241,7 +288,18 @@ func (f *fixture) awaitTokens() {
 	f.await("tokens", func() bool { return f.metric("gptpipe_time_between_tokens_seconds_count") > 0 })
 }
 
+// awaitQuiet returns once the model has had nothing to do between two looks.
+func (f *fixture) awaitQuiet(m *gpt.Model) {
+	f.Helper()
+	f.await("the model rest", func() bool {
+		before := m.Stats().Cycles
+		time.Sleep(50 * time.Millisecond)
+		return m.Stats().Cycles == before
+	})
+}
+
 const (
+	reserved  = "gptpipe_request_memory_bytes"
 	running   = "vllm:num_requests_running"
 	waiting   = "vllm:num_requests_waiting"
 	abandoned = `gptpipe_requests_total{route="/v1/completions",status="499"}`

@@ -2,33 +2,35 @@ package server
 
 import (
 	"context"
+	"iter"
 	"math"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
-// A job is a request for completions, of text or of a chat.
-type job struct {
-	prompts []prompt
-	request gpt.Request // all but the prompt
-
-	promptOnly           bool // max_tokens is 0
-	echo, logProbs       bool
-	stream, includeUsage bool
-}
-
-// A piece is the next part of one choice.
+// A piece is the next part of one choice, or all of it.
 type piece struct {
 	choice int // prompt × n + sample
 	first  bool
-	text   string
+	echo   *echo         // on the first piece, if it was asked for
 	tokens []scoredToken // only if log-probabilities were asked for
 	finish gpt.Finish    // on the last piece
 
+	// A piece of a stream has text. A whole choice has the first textBytes of what
+	// ids spell, since the ids' memory can be known in advance and is far less.
+	text      string
+	ids       []int32
+	textBytes int
+
 	promptTokens, newTokens int // what it adds to the usage
+}
+
+// An echo is a prompt as the start of a choice. The prompt's samples share it.
+type echo struct {
+	prompt     prompt
+	tokens     []scoredToken
+	characters characterDecoder // at its end
 }
 
 type scoredToken struct {
@@ -48,109 +50,97 @@ func finite(logProb float32) float32 {
 	return max(logProb, lowest)
 }
 
-// forEach runs a batch's calls side by side, but no more than the model runs at
-// once, so that other requests get their turns among them. An error ends them all.
-func (m *servedModel) forEach(ctx context.Context, count int, call func(ctx context.Context, index int) error) error {
-	group, batch := errgroup.WithContext(ctx)
-	group.SetLimit(m.info.MaxRunning)
-	for index := 0; index < count && batch.Err() == nil; index++ {
-		group.Go(func() error { return call(batch, index) })
-	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
-// generate runs a job, and calls take on this goroutine with each piece and whether
-// another is ready. The model never waits for take, so a client that stops reading
-// holds no slot in it.
-func (s *Server) generate(c *call, j *job, take func(p piece, more bool) error) error {
-	leave, err := s.waiting.enter(c.model)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	ctx, cancel := context.WithCancel(c.request.Context())
-	defer cancel()
-
-	pieces := make(chan piece, 32)
-	var modelErr error
-	go func() {
-		defer close(pieces)
-		modelErr = c.model.forEach(ctx, len(j.prompts), func(ctx context.Context, index int) error {
-			g := generation{job: j, model: c.model, metrics: s.metrics, start: c.start, index: index}
-			return g.run(ctx, func(p piece) {
-				leave()
-				pieces <- p
-			})
-		})
-	}()
-	for p := range pieces {
-		c.usage.add(p.promptTokens, p.newTokens)
-		if err == nil {
-			if err = take(p, len(pieces) > 0); err != nil {
-				cancel()
-			}
+// text yields a piece's text in parts.
+func (m *servedModel) text(p *piece) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if p.echo != nil && (!yield(p.echo.prompt.text) || !m.spell(p.echo.prompt.ids, math.MaxInt, yield)) {
+			return
+		}
+		if yield(p.text) {
+			m.spell(p.ids, p.textBytes, yield)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return modelErr
 }
 
-// A generation makes the choices of one of a job's prompts.
+// A generation is one call of the model: some or all of the samples of one prompt.
 type generation struct {
 	*job
 	model   *servedModel
 	metrics *metrics
 	start   time.Time
-	index   int
+
+	index          int // of the prompt
+	first, samples int
 }
 
-func (g *generation) run(ctx context.Context, emit func(piece)) error {
+func (g *generation) size() callSize {
 	if g.promptOnly {
-		return g.echoPrompt(ctx, emit)
+		return callSize{rows: g.prompts[g.index].tokens}
+	}
+	return callSize{g.prompts[g.index].tokens, g.samples}
+}
+
+// run emits each piece of a stream as it comes, or else the whole choices in order,
+// once the model is done with them all.
+func (g *generation) run(ctx context.Context, started func(), emit func(piece)) error {
+	if g.promptOnly {
+		return g.echoPrompt(ctx, started, emit)
 	}
 	request := g.request
 	request.Prompt, request.Tokens = g.prompts[g.index].text, g.prompts[g.index].ids
-	request.ScorePrompt = g.echo && g.logProbs
+	request.Samples, request.ScorePrompt = g.samples, g.echo && g.logProbs
+	if seed := request.Sampling.Seed; seed != nil {
+		request.Sampling.Seed = new(*seed + uint64(g.first))
+	}
 	samples := make([]struct {
+		piece
 		latest     time.Time
-		characters characterCount
-	}, request.Samples)
+		characters characterDecoder
+	}, g.samples)
 
+	var opening *echo
 	for chunk, err := range g.model.Generate(ctx, request) {
 		if err != nil {
 			return err
 		}
-		sample, now := &samples[chunk.Sample], time.Now()
-		var p piece
-		if sample.latest.IsZero() {
-			p = g.opening(chunk.PromptScores, &sample.characters)
+		s, now := &samples[chunk.Sample], time.Now()
+		if s.latest.IsZero() {
+			started()
 			g.metrics.firstToken.Observe(now.Sub(g.start).Seconds())
+			if opening == nil {
+				opening = g.newEcho(chunk.PromptScores)
+			}
+			if s.piece = g.firstPiece(chunk.Sample, opening); opening != nil {
+				s.characters = opening.characters
+			}
 		} else {
-			g.metrics.betweenTokens.Observe(now.Sub(sample.latest).Seconds())
+			g.metrics.betweenTokens.Observe(now.Sub(s.latest).Seconds())
 		}
-		sample.latest = now
-
-		p.choice, p.finish, p.newTokens = g.index*request.Samples+chunk.Sample, chunk.Finish, 1
-		p.text += chunk.Text
+		s.latest, s.finish = now, chunk.Finish
+		s.newTokens++
+		if g.first+chunk.Sample == 0 {
+			s.promptTokens = len(chunk.Prompt) // set on its last chunk only
+		}
 		if g.logProbs {
-			p.tokens = append(p.tokens, scoredToken{chunk.Token, true, chunk.LogProb, chunk.Top, sample.characters.whole})
-			sample.characters.add(g.model.spellings[chunk.Token])
+			s.tokens = append(s.tokens, scoredToken{chunk.Token, true, chunk.LogProb, chunk.Top, s.characters.count})
+			s.characters.add(g.model.spellings[chunk.Token], nil)
 		}
-		if chunk.Sample == 0 {
-			p.promptTokens = len(chunk.Prompt) // set on its last chunk only
+		if g.stream {
+			s.text = chunk.Text
+			emit(s.piece)
+			s.piece = piece{choice: s.choice}
+		} else {
+			s.ids, s.textBytes = append(s.ids, chunk.Token), s.textBytes+len(chunk.Text)
 		}
-		emit(p)
+	}
+	for i := 0; i < len(samples) && !g.stream; i++ {
+		emit(samples[i].piece)
 	}
 	return nil
 }
 
 // echoPrompt answers a request for no new tokens.
-func (g *generation) echoPrompt(ctx context.Context, emit func(piece)) error {
+func (g *generation) echoPrompt(ctx context.Context, started func(), emit func(piece)) error {
 	prompt := g.prompts[g.index]
 	var scores []gpt.TokenScore
 	if g.echo && g.logProbs {
@@ -162,30 +152,38 @@ func (g *generation) echoPrompt(ctx context.Context, emit func(piece)) error {
 			scores = append(scores, score)
 		}
 	}
-	p := g.opening(scores, new(characterCount))
-	p.finish, p.promptTokens = gpt.FinishLength, prompt.tokens
-	for sample := range g.request.Samples {
-		p.choice = g.index*g.request.Samples + sample
+	started()
+	opening := g.newEcho(scores)
+	for sample := range g.samples {
+		p := g.firstPiece(sample, opening)
+		if p.finish = gpt.FinishLength; g.first+sample == 0 {
+			p.promptTokens = prompt.tokens
+		}
 		emit(p)
-		p.promptTokens = 0
 	}
 	return nil
 }
 
-// opening returns the start of a choice: under echo, the prompt and its scores.
-func (g *generation) opening(scores []gpt.TokenScore, characters *characterCount) piece {
-	p := piece{first: true}
+func (g *generation) firstPiece(sample int, opening *echo) piece {
+	return piece{choice: g.index*g.request.Samples + g.first + sample, first: true, echo: opening}
+}
+
+// newEcho returns nil unless the job asks for an echo.
+func (g *generation) newEcho(scores []gpt.TokenScore) *echo {
 	if !g.echo {
-		return p
+		return nil
 	}
-	prompt, counted := g.prompts[g.index], 0
-	p.text = prompt.text + g.model.spell(prompt.ids)
-	for _, score := range scores {
-		offset := min(max(counted, score.Offset), len(p.text))
-		characters.add(p.text[counted:offset])
+	e := &echo{prompt: g.prompts[g.index], tokens: make([]scoredToken, len(scores))}
+	text, counted := e.prompt.text, 0
+	for i, score := range scores {
+		offset := min(max(counted, score.Offset), len(text))
+		e.characters.add(text[counted:offset], nil)
 		counted = offset
-		p.tokens = append(p.tokens, scoredToken{score.Token, score.Scored, score.LogProb, score.Top, characters.whole})
+		e.tokens[i] = scoredToken{score.Token, score.Scored, score.LogProb, score.Top, e.characters.count}
+		if e.prompt.ids != nil {
+			e.characters.add(score.Text, nil)
+		}
 	}
-	characters.add(p.text[counted:])
-	return p
+	e.characters.add(text[counted:], nil)
+	return e
 }

@@ -29,7 +29,7 @@ func TestProbesAnswerWhileTheModelLoads(t *testing.T) {
 }
 
 func TestTheWaitLimitCountsRequestsAndThenGives429(t *testing.T) {
-	f := start(t, openNarrow(t), Options{MaxWaiting: 2})
+	f := start(t, openNarrow(t), Options{MaxWaiting: 3})
 	_, cancelRunning := f.begin(completionsPath, endless)
 	defer cancelRunning()
 	f.awaitTokens()
@@ -37,18 +37,20 @@ func TestTheWaitLimitCountsRequestsAndThenGives429(t *testing.T) {
 		t.Errorf("the KV use is %g", used)
 	}
 
+	f.awaitMetric(waiting, 1) // most of its samples have not started
+
 	// Short calls, and those that do not sample, would not wait.
 	batch, cancelBatch := f.begin(completionsPath, `{"prompt": [[1], [2], [3], [4]], "n": 3, "max_tokens": 30}`)
 	defer cancelBatch()
 	_, cancelQueued := f.begin(completionsPath, endless)
-	f.awaitMetric(waiting, 2)
+	f.awaitMetric(waiting, 3)
 	if r := f.expect(completionsPath, brief, http.StatusTooManyRequests, "rate_limit_error"); r.header.Get("Retry-After") == "" {
 		t.Error("no Retry-After")
 	}
 	f.expect(embeddingsPath, `{"input": [1]}`, http.StatusTooManyRequests, "rate_limit_exceeded")
 
 	cancelQueued()
-	f.awaitMetric(waiting, 1)
+	f.awaitMetric(waiting, 2)
 	cancelRunning()
 	if r := <-batch; r.status != http.StatusOK || !strings.Contains(r.body, `"index":11`) {
 		t.Errorf("the request that waited gave %+v", r)

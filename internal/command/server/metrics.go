@@ -77,8 +77,10 @@ func (l loadCollector) Collect(out chan<- prometheus.Metric) {
 		{"gptpipe_prefix_hit_tokens_total", "Prompt tokens that were found in the KV cache.", counter, float64(stats.ReusedTokens), nil},
 		{"gptpipe_generated_tokens_total", "Sampled tokens.", counter, float64(stats.GeneratedTokens), nil},
 		{"gptpipe_kv_cached_ratio", "Share of the KV pages that only keep a prefix for reuse.", gauge, float64(stats.PagesCached) / pages, nil},
+		{"gptpipe_request_memory_bytes", "Memory that requests and replies have reserved.", gauge, float64(l.server.budget.inUse()), nil},
+		{"gptpipe_request_memory_limit_bytes", "Memory that they may reserve.", gauge, float64(l.server.budget.limit), nil},
 		// Routers such as llm-d read these four under vLLM's names.
-		{"vllm:num_requests_waiting", "Requests in the line.", gauge, float64(l.server.waiting.count(m)), named},
+		{"vllm:num_requests_waiting", "Requests with work that has not started.", gauge, float64(l.server.load.countWaiting(m)), named},
 		{"vllm:num_requests_running", "Sequences that are running.", gauge, float64(stats.Running), named},
 		{"vllm:kv_cache_usage_perc", "Share of the KV pages that running sequences hold, from 0 to 1.", gauge, float64(stats.PagesUsed) / pages, named},
 		{"vllm:cache_config_info", "Positions in a KV page, and the number of pages.", gauge, 1, layout},

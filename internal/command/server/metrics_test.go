@@ -24,6 +24,7 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 		"gptpipe_generated_tokens_total":                                                           6,
 		"gptpipe_time_to_first_token_seconds_count":                                                2,
 		"gptpipe_time_between_tokens_seconds_count":                                                4,
+		"gptpipe_request_memory_limit_bytes":                                                       DefaultMemoryBytes,
 		"gptpipe_kv_cached_ratio":                                                                  1 / float64(m.Info().Pages),
 		fmt.Sprintf(`vllm:cache_config_info{block_size="16",num_gpu_blocks="%d"}`, m.Info().Pages): 1,
 	} {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -51,12 +50,15 @@ func (m *servedModel) tokenName(id int32) string {
 	return string(name)
 }
 
-func (m *servedModel) spell(ids []int32) string {
-	var text strings.Builder
+// spell yields the tokens' bytes, up to so many in all. It reports false if yield has.
+func (m *servedModel) spell(ids []int32, bytes int, yield func(string) bool) bool {
 	for _, id := range ids {
-		text.WriteString(m.spellings[id])
+		spelling := m.spellings[id][:min(len(m.spellings[id]), bytes)]
+		if bytes -= len(spelling); !yield(spelling) {
+			return false
+		}
 	}
-	return text.String()
+	return true
 }
 
 func (s *Server) describe(m *servedModel) any {

@@ -11,7 +11,11 @@ import (
 	"github.com/gptpipe/gptpipe/gpt"
 )
 
-const maxProfileSeconds = 30
+const (
+	maxProfileSeconds = 30
+	maxProfileSpans   = 100_000
+	spanBytes         = 320 // as it is recorded, in a slice that grows, and in the profile
+)
 
 // profiles records live traffic, for one request at a time.
 type profiles struct {
@@ -49,8 +53,11 @@ func (p *profiles) record(c *call, duration time.Duration) (*gpt.Profile, error)
 		return nil, &failure{status: http.StatusConflict, message: "another profile is being recorded"}
 	}
 	defer p.mu.Unlock()
-	ctx := c.request.Context()
-	profiler, err := c.model.StartProfile(ctx, &gpt.ProfileOptions{Bandwidth: p.bandwidth})
+	ctx, spans := c.request.Context(), min(maxProfileSpans, c.memory.budget.limit/8/spanBytes)
+	if err := c.memory.take(spans * spanBytes); err != nil {
+		return nil, err
+	}
+	profiler, err := c.model.StartProfile(ctx, &gpt.ProfileOptions{Bandwidth: p.bandwidth, MaxSpans: int(spans)})
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,5 @@
 package server
 
-import "bytes"
-
 // maxSequences bounds prompts × n in one request.
 const maxSequences = 2048
 
@@ -11,6 +9,22 @@ type prompt struct {
 	ids    []int32 // if it was given as ids
 	tokens int
 }
+
+// tokenizingBytes is the memory of gpt.Model.EncodeContext, for each byte of text.
+const tokenizingBytes = 16
+
+// promptsBytes returns the memory of a list of prompts.
+func promptsBytes(prompts []prompt) (size int64) {
+	const promptBytes = 128
+	for _, p := range prompts {
+		size += int64(promptBytes + len(p.text) + 4*cap(p.ids))
+	}
+	return size
+}
+
+// callBytes bounds what a call of the model holds for a prompt: a goroutine, the
+// tokenizer's memory, and copies of the ids.
+func (p prompt) callBytes() int64 { return int64(16<<10 + tokenizingBytes*len(p.text) + 16*p.tokens) }
 
 // readPrompts reads a string, a list of ids, or a list of either.
 func (m *servedModel) readPrompts(v value, special bool) []prompt {
@@ -39,7 +53,7 @@ func (m *servedModel) idPrompt(v value) prompt {
 	if v.listStarts(']') {
 		v.reject("is an empty list")
 	}
-	if m.checkLength(v, bytes.Count(v.raw, []byte(","))+1); v.err() != nil {
+	if m.checkLength(v, v.countIDs()); v.err() != nil {
 		return prompt{}
 	}
 	ids := v.ids(m.info.Model.Vocab)
@@ -57,16 +71,23 @@ func (m *servedModel) textPrompt(v value, text string, special bool) prompt {
 		v.fail(invalid(v.name, "has %d bytes, which cannot fit the model's context of %d tokens", len(text), context).withCode(codeTooLong))
 		return prompt{}
 	}
-	encode := m.Encode
-	if special {
-		encode = m.EncodeSpecial
-	}
-	ids, err := encode(text)
-	if err != nil {
-		v.reject("cannot be tokenized: %v", err)
-	}
+	ids := m.encode(v, text, special)
 	m.checkLength(v, len(ids))
 	return prompt{text: text, tokens: max(len(ids), 1)} // an empty text means the start token
+}
+
+// encode tokenizes the text of a value, until the client leaves. Afterwards only the
+// ids' memory stays reserved.
+func (m *servedModel) encode(v value, text string, special bool) []int32 {
+	if !v.take(tokenizingBytes * len(text)) {
+		return nil
+	}
+	ids, err := m.EncodeContext(v.ctx, text, special)
+	v.memory.release(int64(max(tokenizingBytes*len(text)-4*cap(ids), 0)))
+	if v.fail(v.ctx.Err()); err != nil {
+		v.reject("cannot be tokenized: %v", err)
+	}
+	return ids
 }
 
 func (m *servedModel) checkLength(v value, tokens int) {

@@ -2,12 +2,15 @@ package server
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"strings"
 	"testing"
+	"unicode/utf8"
 )
 
 const (
@@ -38,6 +41,10 @@ func badRequests() []badRequest {
 		{completionsPath, "prompt=a", "", "must be a JSON object"},
 		{completionsPath, `{"prompt": "a"`, "", "not closed"},
 		{completionsPath, `{"prompt": "a",}`, "", "not valid JSON"},
+		{completionsPath, `{"prompt" "a"}`, "", "a colon"},
+		{completionsPath, `{null: "a"}`, "", "quoted name"},
+		{completionsPath, `{"prompt": "a"]`, "", "not closed"},
+		{completionsPath, `{"prompt": "a\`, "prompt", "not valid JSON"},
 		{completionsPath, `{"prompt": "a"} {}`, "", "something follows"},
 		{completionsPath, `{` + strings.Repeat(`"a":1,`, maxFields) + `"prompt": "a"}`, "", "256 fields"},
 		{completionsPath, `{}`, "prompt", "required"},
@@ -184,7 +191,7 @@ func TestAnOversizedBodyGetsA413(t *testing.T) {
 	}
 }
 
-// What the readers accept, the model must accept too.
+// An object is read as by encoding/json, and what the readers accept, the model must accept too.
 func FuzzRequest(f *testing.F) {
 	m := newServedModel(openFable(f))
 	for _, c := range badRequests() {
@@ -199,7 +206,13 @@ func FuzzRequest(f *testing.F) {
 			inputs, _ := m.readEmbeddings(o)
 			return &job{prompts: inputs}
 		}} {
-			o := parseBody(body)
+			o := parseBody(t.Context(), body, &reservation{budget: &budget{limit: DefaultMemoryBytes}})
+			plain := bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\uFEFF")))
+			var want map[string]json.RawMessage
+			if json.Unmarshal(plain, &want) == nil && want != nil && utf8.Valid(plain) && bytes.Count(plain, []byte(":")) <= maxFields &&
+				(o.err() != nil || !reflect.DeepEqual(o.fields, want)) {
+				t.Fatalf("read %q, %v; encoding/json reads %q", o.fields, o.err(), want)
+			}
 			j := read(o)
 			if err := o.err(); err != nil {
 				if f := asFailure(err); f.status != http.StatusBadRequest || json.NewEncoder(io.Discard).Encode(f.body()) != nil {
@@ -207,7 +220,7 @@ func FuzzRequest(f *testing.F) {
 				}
 				continue
 			}
-			if !json.Valid([]byte(strings.TrimSpace(strings.TrimPrefix(string(body), "\uFEFF")))) || len(j.prompts)*j.request.Samples > maxSequences {
+			if want == nil || len(j.prompts)*j.request.Samples > maxSequences {
 				t.Fatal("accepted")
 			}
 			j.request.Prompt, j.request.Tokens = j.prompts[0].text, j.prompts[0].ids

@@ -16,7 +16,7 @@ import (
 type route struct {
 	method, path string
 	handle       func(*call) error
-	probe        bool // needs neither the key nor the model, and is logged at debug level
+	probe        bool // needs no key, model or part of the budget, and is logged at debug level
 }
 
 func (s *Server) routes() []route {
@@ -49,12 +49,14 @@ func (s *Server) handler() http.Handler {
 	mux := http.NewServeMux()
 	for _, route := range s.routes() {
 		mux.HandleFunc(route.path, func(w http.ResponseWriter, r *http.Request) {
-			c := newCall(w, r, s.timeouts.write)
+			c := s.newCall(w, r)
+			defer c.formatting.end()
 			err := s.dispatch(route, c)
-			if err != nil {
-				c.fail(err)
-			}
+			told := err == nil || c.fail(err)
 			s.record(route, c, err)
+			if !told {
+				panic(http.ErrAbortHandler) // net/http's way to cut a reply short, so that it cannot pass for whole
+			}
 		})
 	}
 	return mux
@@ -72,6 +74,10 @@ func (s *Server) dispatch(route route, c *call) (err error) {
 		return &failure{status: http.StatusMethodNotAllowed, message: "this route takes " + route.method}
 	}
 	if !route.probe {
+		defer c.memory.shrink(0)
+		if err := c.memory.take(requestBytes + headerBytes(c.request)); err != nil {
+			return err
+		}
 		if c.model, err = s.admit(c.request.Context()); err != nil {
 			return err
 		}
@@ -106,6 +112,6 @@ func (s *Server) record(route route, c *call, err error) {
 	if entry := s.options.Logger.Check(level, "request"); entry != nil {
 		entry.Write(zap.String("id", c.id), zap.String("route", route.path), zap.Int("status", c.status),
 			zap.Duration("duration", elapsed), zap.String("client", c.request.RemoteAddr),
-			zap.Int("prompt_tokens", c.usage.Prompt), zap.Int("completion_tokens", c.usage.Completion), cause)
+			zap.Int("prompt_tokens", c.usage.prompt), zap.Int("completion_tokens", c.usage.completion), cause)
 	}
 }

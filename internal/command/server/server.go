@@ -1,9 +1,11 @@
 // Package server answers OpenAI's HTTP API with one model. It uses the public
 // API of package gpt and nothing beneath it.
 //
-// A request passes routes.go (key, readiness, log), its route's reader
-// (object.go, prompts.go, sampling.go), the limit on waiting (waiting.go) and the model
-// (generation.go). Handlers return errors; failure.go gives them OpenAI's form.
+// A request passes routes.go (key, readiness, log), its route's reader (body.go,
+// object.go, prompts.go, sampling.go), the limit on waiting (waiting.go), the model
+// (batch.go, generation.go) and its route's writer (answer.go, writer.go). Each step
+// first reserves its memory (budget.go). Handlers return errors; failure.go gives
+// them OpenAI's form.
 package server
 
 import (
@@ -25,16 +27,18 @@ import (
 // Defaults of the [Options].
 const (
 	DefaultMaxWaiting   = 1024
+	DefaultMemoryBytes  = 512 << 20
 	DefaultDrainDelay   = 2 * time.Second
 	DefaultDrainTimeout = 30 * time.Second
 )
 
 // Options adjusts a server. The zero value asks for no key and logs nothing.
 type Options struct {
-	Name       string // the model's id in replies
-	APIKey     string
-	MaxWaiting int  // requests that may wait for the model; 0 is the default
-	Profile    bool // serve /debug/profile
+	Name        string // the model's id in replies
+	APIKey      string
+	MaxWaiting  int   // requests that may wait for the model; 0 is the default
+	MemoryBytes int64 // for all requests and replies together; 0 is the default
+	Profile     bool  // serve /debug/profile
 
 	// DrainDelay is how long a stopping server still takes requests while /readyz
 	// fails, so that a router can notice. It is skipped if none ever asked.
@@ -56,13 +60,15 @@ type timeouts struct {
 
 // A Server is not ready until it is given a model, so it can listen while that loads.
 type Server struct {
-	options  Options
-	timeouts timeouts
-	metrics  *metrics
-	waiting  waitLimit
-	profiles profiles
-	model    atomic.Pointer[servedModel]
-	loaded   chan struct{} // closed once model is set
+	options             Options
+	timeouts            timeouts
+	metrics             *metrics
+	budget              budget
+	load                load
+	parsing, formatting turns
+	profiles            profiles
+	model               atomic.Pointer[servedModel]
+	loaded              chan struct{} // closed once model is set
 
 	watched  atomic.Bool // /readyz has been asked for
 	draining atomic.Bool
@@ -83,8 +89,10 @@ func New(options Options) *Server {
 			header: 10 * time.Second, request: time.Minute, write: 30 * time.Second, idle: 2 * time.Minute,
 			loading: 10 * time.Second,
 		},
-		loaded:  make(chan struct{}),
-		waiting: waitLimit{limit: cmp.Or(options.MaxWaiting, DefaultMaxWaiting)},
+		parsing: newTurns(), formatting: newTurns(),
+		loaded: make(chan struct{}),
+		budget: budget{limit: cmp.Or(options.MemoryBytes, DefaultMemoryBytes)},
+		load:   load{maxWaiting: cmp.Or(options.MaxWaiting, DefaultMaxWaiting)},
 	}
 	s.metrics = newMetrics(s)
 	return s

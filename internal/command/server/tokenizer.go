@@ -2,38 +2,43 @@ package server
 
 // This file has vLLM's routes for a client with no tokenizer of its own.
 
+import (
+	"cmp"
+	"math"
+)
+
 // tokenize always reads special tokens. The field add_special_tokens is about
 // putting them around the text, which it never does.
 func tokenize(c *call) error {
-	o, err := c.readBody()
+	var ids []int32
+	err := c.read(func(o *object) int64 {
+		field := o.get("prompt").required()
+		ids = c.model.encode(field, field.text(), true)
+		return 4 * int64(cap(ids))
+	})
 	if err != nil {
 		return err
 	}
-	field := o.get("prompt").required()
-	ids, err := c.model.EncodeSpecial(field.text())
-	if err != nil {
-		field.reject("cannot be tokenized: %v", err)
-	}
-	if err := o.err(); err != nil {
-		return err
-	}
-	return c.reply(map[string]any{"tokens": ids, "count": len(ids), "max_model_len": c.model.info.Model.Context})
+	w := &c.out
+	w.integer(`{"count":`, len(ids))
+	w.integer(`,"max_model_len":`, c.model.info.Model.Context)
+	w.list(`,"tokens":`, len(ids), func(i int) { w.integer("", int(ids[i])) })
+	w.raw("}")
+	return c.finish()
 }
 
 func detokenize(c *call) error {
-	o, err := c.readBody()
-	if err != nil {
+	var ids []int32
+	err := c.read(func(o *object) int64 {
+		ids = o.get("tokens").required().ids(c.model.info.Model.Vocab)
+		return 4 * int64(cap(ids))
+	})
+	if err := cmp.Or(err, c.model.noText); err != nil {
 		return err
 	}
-	ids := o.get("tokens").required().ids(c.model.info.Model.Vocab)
-	if err := o.err(); err != nil {
-		return err
-	}
-	text, err := c.model.Decode(ids)
-	if err != nil {
-		return err
-	}
-	return c.reply(map[string]any{"prompt": validText(text)})
+	c.out.text(`{"prompt":`, func(yield func(string) bool) { c.model.spell(ids, math.MaxInt, yield) })
+	c.out.raw("}")
+	return c.finish()
 }
 
 func tokenizerInfo(c *call) error {
