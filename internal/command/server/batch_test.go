@@ -155,9 +155,9 @@ func TestChatsWithNoLimitRunTogetherInASmallKVCache(t *testing.T) {
 	for _, cycle := range profiler.Stop().Cycles {
 		most = max(most, cycle.DecodeRows)
 	}
-	preemptions := float64(m.Stats().Preemptions)
+	preemptions := f.metric("gptpipe_preemptions_total")
 	t.Logf("%d ran at once, with %g pre-emptions", most, preemptions)
-	if most < chats/2 || preemptions == 0 {
+	if most < chats/2 || preemptions == 0 || int64(preemptions) != m.Stats().Preemptions {
 		t.Errorf("want far more than the 3 whose contexts fit; the model counts %d pre-emptions", m.Stats().Preemptions)
 	}
 }

@@ -2,12 +2,15 @@ package server
 
 import (
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/gptpipe/gptpipe/gpt"
 )
 
 // metrics is what /metrics reports. Reading it never waits for the device.
@@ -67,6 +70,11 @@ func (l loadCollector) Collect(out chan<- prometheus.Metric) {
 	named := prometheus.Labels{"model_name": l.server.options.Name}
 	layout := prometheus.Labels{"block_size": strconv.Itoa(m.info.PageTokens), "num_gpu_blocks": strconv.Itoa(m.info.Pages)}
 	const counter, gauge = prometheus.CounterValue, prometheus.GaugeValue
+	var cpuCycles int64
+	if !slices.ContainsFunc(m.info.Stages, func(s gpt.Stage) bool { return s.Device != "cpu" }) {
+		cpuCycles = stats.Cycles
+	}
+	const cycles = "Cycles, by how they were launched."
 	for _, metric := range []struct {
 		name, help string
 		kind       prometheus.ValueType
@@ -76,6 +84,11 @@ func (l loadCollector) Collect(out chan<- prometheus.Metric) {
 		{"gptpipe_prompt_tokens_total", "Tokens of the prompts that have started.", counter, float64(stats.PromptTokens), nil},
 		{"gptpipe_prefix_hit_tokens_total", "Prompt tokens that were found in the KV cache.", counter, float64(stats.ReusedTokens), nil},
 		{"gptpipe_generated_tokens_total", "Sampled tokens.", counter, float64(stats.GeneratedTokens), nil},
+		{"gptpipe_cycles_total", cycles, counter, float64(stats.FusedCycles), prometheus.Labels{"method": "fused"}},
+		{"gptpipe_cycles_total", cycles, counter, float64(stats.CoilCycles), prometheus.Labels{"method": "coils"}},
+		{"gptpipe_cycles_total", cycles, counter, float64(cpuCycles), prometheus.Labels{"method": "cpu"}},
+		{"gptpipe_stalls_total", "Megakernel launches that timed out.", counter, float64(stats.Stalls), nil},
+		{"gptpipe_preemptions_total", "Times that a sequence gave up its slot and KV pages, to be resumed later.", counter, float64(stats.Preemptions), nil},
 		{"gptpipe_kv_cached_ratio", "Share of the KV pages that only keep a prefix for reuse.", gauge, float64(stats.PagesCached) / pages, nil},
 		{"gptpipe_request_memory_bytes", "Memory that requests and replies have reserved.", gauge, float64(l.server.budget.inUse()), nil},
 		{"gptpipe_request_memory_limit_bytes", "Memory that they may reserve.", gauge, float64(l.server.budget.limit), nil},

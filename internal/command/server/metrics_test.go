@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/gptpipe/gptpipe/gpt"
+	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 )
 
 func TestMetricsCountWhatHappened(t *testing.T) {
@@ -24,11 +27,25 @@ func TestMetricsCountWhatHappened(t *testing.T) {
 		"gptpipe_generated_tokens_total":                                                           6,
 		"gptpipe_time_to_first_token_seconds_count":                                                2,
 		"gptpipe_time_between_tokens_seconds_count":                                                4,
+		`gptpipe_cycles_total{method="cpu"}`:                                                       6,
+		"gptpipe_cycles_total":                                                                     6,
 		"gptpipe_request_memory_limit_bytes":                                                       DefaultMemoryBytes,
 		"gptpipe_kv_cached_ratio":                                                                  1 / float64(m.Info().Pages),
 		fmt.Sprintf(`vllm:cache_config_info{block_size="16",num_gpu_blocks="%d"}`, m.Info().Pages): 1,
 	} {
 		f.awaitMetric(prefix, want)
+	}
+}
+
+func TestMetricsCountCyclesByLaunchMethod(t *testing.T) {
+	testenv.OpenCL(t)
+	m, err := gpt.Open(t.Context(), fableDir, &gpt.Options{Device: "opencl", Launch: gpt.LaunchCoils})
+	check(t, err)
+	defer m.Close()
+	f := start(t, m, Options{})
+	f.call(completionsPath, `{"prompt": [1], "max_tokens": 3, "ignore_eos": true}`)
+	for _, line := range []string{`cycles_total{method="coils"} 3`, `cycles_total{method="fused"} 0`, `cycles_total{method="cpu"} 0`, "stalls_total 0"} {
+		f.expect("/metrics", "", http.StatusOK, "\ngptpipe_"+line+"\n")
 	}
 }
 
