@@ -78,6 +78,45 @@ func TestALargeRequestDoesNotHoldUpAnother(t *testing.T) {
 	}
 }
 
+// This is how lm-evaluation-harness scores the options of multiple-choice questions.
+func TestPromptsOfARequestComputeTheirCommonPrefixOnce(t *testing.T) {
+	const prompts, prefix, own = 32, 960, 20
+	ids := func(question, option int) string {
+		return "[" + strings.Repeat(fmt.Sprint(question, ","), prefix) + listOf(fmt.Sprint(100+option), own)[1:]
+	}
+	text := func(_, option int) string {
+		return fmt.Sprintf(`"%s%0*d"`, strings.Repeat("?", prefix), own, option)
+	}
+	for name, c := range map[string]struct {
+		prompt               func(question, option int) string
+		questions, newTokens int
+	}{
+		"ids":             {ids, 1, 1},
+		"no new tokens":   {ids, 1, 0},
+		"eight questions": {ids, 8, 1},
+		"text":            {text, 1, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			list, options := make([]string, prompts), prompts/c.questions
+			for i := range list {
+				list[i] = c.prompt(i/options, i%options)
+			}
+			m := openLong(t, gpt.Options{})
+			body := fmt.Sprintf(`{"prompt":[%s],"echo":true,"logprobs":1,"max_tokens":%d}`, strings.Join(list, ","), c.newTokens)
+			start(t, m, Options{}).expect(completionsPath, body, http.StatusOK, fmt.Sprintf(`"prompt_tokens":%d,`, prompts*(prefix+own)))
+
+			// The prefix's last page scores a token that differs. And this model is so quick
+			// that a call may end before the next one's goroutine has started.
+			const late = 3
+			stats, most := m.Stats(), (c.questions+late)*prefix+prompts*(own+m.Info().PageTokens)
+			computed := int(stats.PromptTokens - stats.ReusedTokens)
+			if t.Logf("%d of %d rows were computed", computed, stats.PromptTokens); computed > most {
+				t.Errorf("want at most %d", most)
+			}
+		})
+	}
+}
+
 func TestBatchesShareTheSlots(t *testing.T) {
 	m, l, one := newServedModel(openLong(t, gpt.Options{})), load{maxWaiting: DefaultMaxWaiting}, callSize{rows: 1, samples: 1}
 	enter := func() *ticket {

@@ -74,10 +74,12 @@ type generation struct {
 }
 
 func (g *generation) size() callSize {
-	if g.promptOnly {
-		return callSize{rows: g.prompts[g.index].tokens}
+	p := &g.prompts[g.index]
+	size := callSize{rows: p.tokens - p.shared, shared: p.shared}
+	if !g.promptOnly {
+		size.samples = g.samples
 	}
-	return callSize{g.prompts[g.index].tokens, g.samples}
+	return size
 }
 
 // run emits each piece of a stream as it comes, or else the whole choices in order,

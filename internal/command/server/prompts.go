@@ -8,6 +8,7 @@ type prompt struct {
 	text   string
 	ids    []int32 // if it was given as ids
 	tokens int
+	shared int // of those, about how many the prompt before it starts with too, in whole KV pages
 }
 
 // tokenizingBytes is the memory of gpt.Model.EncodeContext, for each byte of text.
@@ -46,7 +47,27 @@ func (m *servedModel) readPrompts(v value, special bool) []prompt {
 			entry.reject("must be a string or a list of token ids")
 		}
 	}
+	for i := 1; i < len(prompts); i++ {
+		page := m.info.PageTokens
+		prompts[i].shared = prompts[i].commonTokens(&prompts[i-1]) / page * page
+	}
 	return prompts
+}
+
+// commonTokens returns the length of the prefix that p has in common with another
+// prompt, short of p's last token. For a text it is an estimate from the bytes.
+func (p *prompt) commonTokens(other *prompt) int {
+	n := 0
+	if p.text == "" {
+		for n < min(len(p.ids)-1, len(other.ids)) && p.ids[n] == other.ids[n] {
+			n++
+		}
+		return n
+	}
+	for n < min(len(p.text)-1, len(other.text)) && p.text[n] == other.text[n] {
+		n++
+	}
+	return int(int64(n) * int64(p.tokens) / int64(len(p.text)))
 }
 
 func (m *servedModel) idPrompt(v value) prompt {

@@ -81,22 +81,32 @@ func (t *ticket) update(change func()) {
 	t.recount()
 }
 
-// A callSize is what a call asks of the model. One that only scores or embeds has
-// no samples, and needs no slot.
-type callSize struct{ rows, samples int }
+// A callSize is what a call asks of the model.
+type callSize struct {
+	rows    int // of its prompt, that it must compute; at least one
+	shared  int // further rows, that the call before it computes
+	samples int // 0 if it only scores or embeds, and so needs no slot
+}
 
 func (s callSize) sequences() int { return max(s.samples, 1) }
 
 // mayCall reports whether a request that has calls in the model may make another.
 //
 // Its prompts need only fill the cycles in flight and two more: any beyond that would
-// be ahead of a newcomer's. The requests that wait get equal shares of the slots. They
-// leave a sixteenth to newcomers, since the model seldom pre-empts a call's only sequence.
+// be ahead of a newcomer's. A prompt that is mostly the one before it may go further,
+// since the model shares a prefix's scores only between calls that overlap in time.
+//
+// The requests that wait get equal shares of the slots. They leave a sixteenth to
+// newcomers, since the model seldom pre-empts a call's only sequence.
 func (t *ticket) mayCall(size callSize) bool {
 	l, info := t.load, &t.model.info
+	mostRows := (info.QueueDepth + 2) * info.MaxRows
+	if size.shared > size.rows {
+		mostRows *= 2
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if full := t.rows >= (info.QueueDepth+2)*info.MaxRows; full || size.samples == 0 {
+	if full := t.rows >= mostRows; full || size.samples == 0 {
 		return !full
 	}
 	slots, sharers := info.MaxRunning-info.MaxRunning/16, l.waiting
