@@ -32,6 +32,7 @@ func (p *Pipe) schedule() {
 // returns the device's error.
 func (p *Pipe) loop() error {
 	for {
+		p.lingerBehind()
 		var err error
 		switch next, fenced, closed := p.poll(); {
 		case closed:
@@ -80,9 +81,6 @@ func (p *Pipe) submit(b *batch) error {
 		}
 	}
 	b.stamp(&b.Submitted)
-	if large && b.DecodeRows == 0 && p.arrivals.Load() > b.arrivals {
-		p.linger(lingerLimit)
-	}
 	return nil
 }
 

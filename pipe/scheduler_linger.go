@@ -35,6 +35,15 @@ func (p *Pipe) idle() {
 	}
 }
 
+// lingerBehind lets calls gather while the device is busy with a large cycle of prompts.
+func (p *Pipe) lingerBehind() {
+	if n := len(p.batches); n > 0 && n < p.info.QueueDepth {
+		if last := p.batches[n-1]; last.PromptRows > p.limits.Chunk && last.DecodeRows == 0 && p.arrivals.Load() > last.arrivals {
+			p.linger(lingerLimit)
+		}
+	}
+}
+
 // linger yields until the expected calls have come, or calls stop coming. It takes
 // no longer than loaded once there is more than a chunk of texts.
 func (p *Pipe) linger(loaded time.Duration) {
