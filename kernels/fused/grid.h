@@ -12,6 +12,10 @@
 
 #define GROUP_ID ((int)get_group_id(0))
 
+#ifndef BARRIER_ITEM
+#define BARRIER_ITEM 0 // arrives and polls for its group
+#endif
+
 INLINE global const uchar *tensor_at(global const uchar *master, int block, int layer, int part) {
   const bool in_block = layer >= QKV && layer <= DOWN;
   return master + (in_block ? (size_t)block * BLOCK_BYTES : 0) + TENSOR_OFFSET(layer, part);
@@ -49,7 +53,8 @@ typedef struct {
 } Grid;
 
 INLINE Grid join_grid(global Plan *plan, global Report *report) {
-  return (Grid){plan, report, plan->max_spins, GROUP_ID == 0 && ITEM == 0 ? plan->timestamps : 0, 0};
+  return (Grid){plan, report, plan->max_spins, GROUP_ID == 0 && ITEM == BARRIER_ITEM ? plan->timestamps : 0,
+                0};
 }
 
 // Reads the clock between two phases, if the cycle is profiled.
@@ -74,14 +79,15 @@ INLINE bool timed_out(const Grid *grid, int spins) {
 INLINE void barrier_arrive(Grid *grid) {
   sync_group_global();
   grid->expected += GROUP_COUNT;
-  if (ITEM == 0)
+  if (ITEM == BARRIER_ITEM)
     arrive(&grid->plan->arrivals);
 }
 
-// Tells item 0 whether the wait timed out.
+// Tells BARRIER_ITEM whether the wait timed out.
 INLINE bool barrier_wait(const Grid *grid) {
   bool failed = false;
-  for (int spins = 1; ITEM == 0 && !failed && arrivals(&grid->plan->arrivals) < grid->expected; spins++)
+  for (int spins = 1; ITEM == BARRIER_ITEM && !failed && arrivals(&grid->plan->arrivals) < grid->expected;
+       spins++)
     failed = timed_out(grid, spins);
   sync_group_global();
   return failed;

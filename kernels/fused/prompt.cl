@@ -4,9 +4,8 @@
 // Each block is PHASES phases, and a launch runs a range of them with a barrier across all
 // groups between two. The host launches them all at once where it may fuse, and otherwise
 // one by one, which needs no barrier. The groups are those of ops/hopper/pipeline.h.
-//
-// The file is built twice, with the two schedules of ops/hopper/gemm.h.
 #define NORM_BY_WARP
+#define BARRIER_ITEM 256 // in a warp of the producer that has no other work
 #include "fused/grid.h"
 #include "ops/embedding.h"
 #include "ops/hopper/gemm.h"
@@ -33,7 +32,7 @@ INLINE int first_row(const Buffers *b, int block, int op) {
 }
 INLINE int tiling(int block, int op) { return picked_only(block, op) * 4 + op - QKV; }
 INLINE int splits_of(const Buffers *b, int block, int op) {
-  return MAX_SPLITS > 1 && adds_residual(op) ? warp_uniform(b->plan->splits[tiling(block, op)]) : 1;
+  return adds_residual(op) ? warp_uniform(b->plan->splits[tiling(block, op)]) : 1;
 }
 
 INLINE global Operand *inputs_of(const Buffers *b, int op) {
@@ -53,7 +52,7 @@ INLINE global Operand *dequantised_of(const Buffers *b, int op) {
 INLINE void write_maps(const Buffers *b, const Pipeline *pipeline) {
   const uint draft = staging(pipeline);
   for (int map = GROUP_ID; map < MAPS && WARP == CONSUMER_WARPS - 1; map += GROUP_COUNT) {
-    const int op = QKV + map % MAP_WEIGHTS;
+    const int op = map < MAP_QUERIES ? QKV + map % MAP_WEIGHTS : QKV;
     global const void *array = inputs_of(b, op);
     int matrices = 1, rows = op == LM_HEAD ? max(b->plan->pick_count, 1) : b->plan->row_count,
         columns = depth_of(op), box = TILE_ROWS;
@@ -63,14 +62,19 @@ INLINE void write_maps(const Buffers *b, const Pipeline *pipeline) {
     } else if (map == MAP_KV) {
       array = b->kv, matrices = INT_MAX, stride = 2 * PAGE_VALUES, rows = 2 * HEADS * PAGE,
       columns = HEAD_SIZE, box = PAGE;
+    } else if (map == MAP_RESIDUAL) {
+      array = b->residual, columns = WIDTH, box = 16;
+    } else if (map == MAP_PARTIALS) {
+      array = b->partials, rows = INT_MAX / WIDTH / 4, columns = WIDTH, box = 16;
+    } else if (map == MAP_INTERMEDIATE) {
+      array = b->intermediate, columns = INNER, box = 16;
     } else if (map >= MAP_WEIGHTS) {
       array = QUANTISED && op != LM_HEAD ? (global const void *)dequantised_of(b, op)
                                          : tensor_at(b->master, 0, op, WEIGHT);
-      matrices = BLOCKS, rows = columns_of(op), box = op == LM_HEAD ? SCORE_COLUMNS : WEIGHT_BOX;
+      matrices = BLOCKS, rows = columns_of(op), box = op == LM_HEAD ? TILE_COLUMNS : WEIGHT_BOX;
     }
-    if (op == LM_HEAD && map < MAP_WEIGHTS)
-      box = SCORE_ROWS;
-    write_tensor_map(b->maps + map, draft, array, matrices, stride, rows, columns, box);
+    write_tensor_map(b->maps + map, draft, array, map == MAP_RESIDUAL || map == MAP_PARTIALS, matrices,
+                     stride, rows, columns, box);
   }
 }
 
@@ -100,9 +104,18 @@ INLINE void dequantise_block(const Buffers *b, int block) {
   }
 }
 
+// Every item calls this once in each phase, after all that it can do without the results
+// of the phase before.
+INLINE void await_inputs(int role, Grid *grid) {
+  barrier_wait(grid);
+  timestamp(grid);
+  if (role == PRODUCER)
+    fence_global_proxy();
+}
+
 // Completes the residual stream and leaves its norm for `op`, a warp for each row. To
 // complete it is to embed, or to add what a split-K GEMM left. Block BLOCKS has no norm.
-INLINE void norm_phase(const Buffers *b, int block, int op) {
+INLINE void norm_phase(const Buffers *b, int block, int op, Grid *grid) {
   const bool embeds = FIRST_BLOCK == 0 && block == 0 && op == QKV;
   const int splits = op == UP    ? splits_of(b, block, PROJECTION)
                      : block > 0 ? splits_of(b, block - 1, DOWN)
@@ -112,6 +125,7 @@ INLINE void norm_phase(const Buffers *b, int block, int op) {
   Norm norm;
   load_norm(&norm, floats_at(b->master, min(block, BLOCKS - 1), op, GAIN),
             floats_at(b->master, min(block, BLOCKS - 1), op, SHIFT));
+  await_inputs(CONSUMER, grid);
 #pragma unroll 1
   for (int n = GROUP_ID + WARP * GROUP_COUNT; n < rows; n += stride) {
     const int own = runs_backwards(op) ? n : rows - 1 - n, row = first + own;
@@ -134,7 +148,8 @@ INLINE void norm_phase(const Buffers *b, int block, int op) {
       Piece partials[MAX_SPLITS][ITEM_PIECES];
       UNROLL
       for (int split = 1; split < MAX_SPLITS; split++)
-        load_pieces(partials[split], b->partials + ((min(split, splits - 1) - 1) * rows + own) * WIDTH);
+        load_pieces(partials[split],
+                    b->partials + (partials_row(rows, min(split, splits - 1)) + own) * WIDTH);
       UNROLL
       for (int i = ITEM_PIECES; i < MAX_SPLITS * ITEM_PIECES; i++)
         x[i % ITEM_PIECES] += i / ITEM_PIECES < splits ? partials[i / ITEM_PIECES][i % ITEM_PIECES] : 0;
@@ -151,40 +166,54 @@ INLINE void norm_phase(const Buffers *b, int block, int op) {
   }
 }
 
-// Prefetches the group's share of a matrix into L2, a phase or two before its GEMM. Large
-// cycles would evict it first, and spend little of their time on the weights.
+// Prefetches the group's share of a matrix into L2, a phase or two before its GEMM.
 INLINE void prefetch_matrix(const Buffers *b, int block, int op) {
   const size_t bytes = (size_t)columns_of(op) * row_bytes(op), share = CEIL(bytes, GROUP_COUNT * 128) * 128;
-  if (PREFETCHES && block < BLOCKS && GROUP_ID * share < bytes)
+  if (block < BLOCKS && GROUP_ID * share < bytes)
     prefetch_bytes(tensor_at(b->master, block, op, WEIGHT) + GROUP_ID * share,
                    min(share, bytes - GROUP_ID * share));
 }
 
-INLINE void acquire_maps(const Buffers *b, int one, int other) {
-  if (issues_copies()) {
+// The maps are written in the cycle's first phase, so their first use comes after its barrier.
+INLINE void await_maps(int role, const Buffers *b, int one, int other, bool first_use, Grid *grid) {
+  const bool copies = role == PRODUCER && issues_copies();
+  if (copies && !first_use) {
+    prefetch_tensor_map(b->maps + one);
+    prefetch_tensor_map(b->maps + other);
+  }
+  await_inputs(role, grid);
+  if (copies && first_use) {
     acquire_tensor_map(b->maps + one);
     acquire_tensor_map(b->maps + other);
   }
 }
 
-INLINE void gemm_phase(int role, const Buffers *b, int block, int op, bool first_use, Pipeline *pipeline) {
+INLINE void gemm_phase(int role, const Buffers *b, int block, int op, bool first_use, Grid *grid,
+                       Pipeline *pipeline) {
   Matmul p = layer_tensors(b->master, block, op);
-  p.plan = b->plan, p.rows = warp_uniform(b->plan->row_count), p.residual = b->residual;
-  p.outputs = op == UP ? b->intermediate : b->queries, p.kv = b->kv + (size_t)block * PAGE_VALUES;
-  const int inputs = MAP_INPUTS + op - QKV, weights = MAP_WEIGHTS + op - QKV;
-  if (role == PRODUCER && first_use)
-    acquire_maps(b, inputs, weights);
-  const int n = MAX_SPLITS > 1 ? warp_uniform(b->plan->tile_columns[tiling(block, op)]) : TILE_COLUMNS;
-  gemm(role, &p,
-       (Gemm){first_row(b, block, op), n, splits_of(b, block, op), b->maps + inputs, b->maps + weights,
-              QUANTISED ? 0 : block, b->partials},
-       op, pipeline);
+  p.plan = b->plan, p.rows = warp_uniform(b->plan->row_count);
+  p.outputs = b->queries, p.kv = b->kv + (size_t)block * PAGE_VALUES;
+  const int n = warp_uniform(b->plan->tile_columns[tiling(block, op)]);
+  const Gemm g = {first_row(b, block, op), n, splits_of(b, block, op), b->maps, QUANTISED ? 0 : block};
+  const GemmTask first = first_gemm_task(&p, &g, op);
+  await_maps(role, b, inputs_map(op), weights_map(op), first_use, grid);
+  const bool stores_boxes = role == CONSUMER && op != QKV;
+  if (stores_boxes) {
+    fence_global_proxy();
+    for (int map = MAP_RESIDUAL; map < MAPS && first_use; map++)
+      acquire_tensor_map(b->maps + map);
+  }
+  gemm(role, &p, g, op, first, pipeline);
+  if (stores_boxes) {
+    WAIT_BOXES("", 0);
+    fence_global_proxy();
+  }
 }
 
-INLINE void attention_phase(int role, const Buffers *b, int block, bool first_use, Pipeline *pipeline) {
-  if (role == PRODUCER && first_use)
-    acquire_maps(b, MAP_QUERIES, MAP_KV);
+INLINE void attention_phase(int role, const Buffers *b, int block, bool first_use, Grid *grid,
+                            Pipeline *pipeline) {
   const Attention a = {b->plan,
+                       plan_tiles(b->plan),
                        warp_uniform(b->plan->tile_count),
                        first_row(b, block, PROJECTION),
                        block,
@@ -192,43 +221,48 @@ INLINE void attention_phase(int role, const Buffers *b, int block, bool first_us
                        b->maps + MAP_QUERIES,
                        b->maps + MAP_KV,
                        b->attended};
-  flash_attention(role, &a, pipeline);
+  const Tile first = task_tile(&a, 0);
+  await_maps(role, b, MAP_QUERIES, MAP_KV, first_use, grid);
+  flash_attention(role, &a, first, pipeline);
 }
 
-INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool first_use, Pipeline *pipeline) {
+// A prefetch comes last in its phase, since TMA would serve it before the phase's own copies.
+INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool first_use, Grid *grid,
+                      Pipeline *pipeline) {
   // int8 weights are all read in the block's first phase.
   const int ahead = QUANTISED ? block + 1 : block;
   switch (phase) {
   case PHASE_QKV_NORM:
   case PHASE_UP_NORM:
-    if (role == PRODUCER)
+    if (role == PRODUCER) {
+      await_inputs(role, grid);
       break;
+    }
     if (block == 0 && phase == PHASE_QKV_NORM)
       write_maps(b, pipeline);
+    norm_phase(b, block, phase == PHASE_QKV_NORM ? QKV : UP, grid);
     if (QUANTISED && block < BLOCKS && phase == PHASE_QKV_NORM)
       dequantise_block(b, block);
-    norm_phase(b, block, phase == PHASE_QKV_NORM ? QKV : UP);
     break;
   case PHASE_QKV:
+    gemm_phase(role, b, block, QKV, first_use, grid, pipeline);
     prefetch_matrix(b, ahead, PROJECTION);
-    gemm_phase(role, b, block, QKV, first_use, pipeline);
     break;
   case PHASE_ATTENTION:
+    attention_phase(role, b, block, first_use, grid, pipeline);
     prefetch_matrix(b, ahead, UP);
-    attention_phase(role, b, block, first_use, pipeline);
-    break;
-  case PHASE_PROJECTION:
-    prefetch_matrix(b, ahead, DOWN);
-    gemm_phase(role, b, block, PROJECTION, first_use, pipeline);
     break;
   case PHASE_UP:
-    prefetch_matrix(b, block + 1, QKV);
-    gemm_phase(role, b, block, UP, first_use, pipeline);
-    break;
-  case PHASE_DOWN:
+    gemm_phase(role, b, block, UP, first_use, grid, pipeline);
     if (block + 1 < BLOCKS)
       prefetch_vectors(b->master, block + 1);
-    gemm_phase(role, b, block, DOWN, first_use, pipeline);
+    break;
+  default: // one copy of the code serves both, which shortens the build
+    gemm_phase(role, b, block, phase == PHASE_DOWN ? DOWN : PROJECTION, first_use, grid, pipeline);
+    if (phase == PHASE_DOWN)
+      prefetch_matrix(b, block + 1, QKV);
+    else
+      prefetch_matrix(b, ahead, DOWN);
   }
 }
 
@@ -237,18 +271,13 @@ INLINE void run_phases(int role, const Buffers *b, int first, int count, Grid gr
     prefetch_matrix(b, 0, QKV);
     prefetch_vectors(b->master, 0);
   }
-  timestamp(&grid);
 #pragma unroll 1
   for (int at = first; at < first + count; at++) {
-    if (at > first) {
+    if (at > first)
       barrier_arrive(&grid);
-      barrier_wait(&grid);
-      timestamp(&grid);
-      if (role == PRODUCER)
-        fence_global_proxy();
-    }
-    run_phase(role, b, at / PHASES, at % PHASES, at - first < PHASES, pipeline);
+    run_phase(role, b, at / PHASES, at % PHASES, at - first < PHASES, &grid, pipeline);
   }
+  sync_group();
   timestamp(&grid);
 }
 

@@ -14,15 +14,14 @@ INLINE bool adds_residual(int op) { return op == PROJECTION || op == DOWN; }
 INLINE bool masks_padding(int op) { return op == LM_HEAD || op == LOGIT_STATS; }
 INLINE bool writes_kv(int op, int column) { return op == QKV && column >= ATTENTION_WIDTH; }
 
-// The tanh form of GELU is x × sigmoid(2u). The clamp keeps exp finite.
+// The tanh form of GELU is x × sigmoid(2u).
 INLINE float activate(float x) {
 #if ACTIVATION == GELU_ERF
   return 0.5f * x * (1 + erf(x * M_SQRT1_2_F));
 #elif ACTIVATION == RELU
   return x < 0 ? 0 : x;
 #else
-  const float gate = ACTIVATION == SILU ? x : x * (1.5957691216f + 0.0713548163f * x * x);
-  return fast_divide(x, 1 + fast_exp(fmin(-gate, 80.0f)));
+  return times_sigmoid(x, ACTIVATION == SILU ? 0.5f * x : x * (0.7978845608f + 0.03567740815f * x * x));
 #endif
 }
 

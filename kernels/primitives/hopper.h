@@ -26,9 +26,8 @@ INLINE int warp_uniform(int value) {
 #define LOWER_REGISTERS(count) PTX(SM90A("setmaxnreg.dec.sync.aligned.u32 %0;")::"n"(count))
 #define RAISE_REGISTERS(count) PTX(SM90A("setmaxnreg.inc.sync.aligned.u32 %0;")::"n"(count))
 
-// Named barriers among `items` items. Barrier 0 is sync_group's.
+// A named barrier among `items` items. Barrier 0 is sync_group's.
 INLINE void named_sync(int id, int items) { PTX("bar.sync %0, %1;" ::"r"(id), "r"(items) : "memory"); }
-INLINE void named_arrive(int id, int items) { PTX("bar.arrive %0, %1;" ::"r"(id), "r"(items) : "memory"); }
 
 // TMA and wgmma see memory through a proxy of their own. These order ordinary
 // accesses with theirs.
@@ -40,8 +39,8 @@ INLINE void mbarrier_init(uint barrier, int count) {
   PTX("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
 }
 
-INLINE void mbarrier_arrive(uint barrier, int count) {
-  PTX("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
+INLINE void mbarrier_arrive(uint barrier) {
+  PTX("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
 INLINE void mbarrier_arrive_expecting(uint barrier, int bytes) {
@@ -81,18 +80,47 @@ INLINE uint4 load_local(uint address) {
   return (uint4)(x, y, z, w);
 }
 
+INLINE void store_local2(uint address, float2 v) {
+  PTX("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(v.x), "f"(v.y) : "memory");
+}
+
 INLINE void zero_local16(uint address) {
   PTX("st.shared.v4.u32 [%0], {%1, %1, %1, %1};" ::"r"(address), "r"(0) : "memory");
 }
 
-INLINE float fast_exp2(float x) {
+// These two keep the compiler from moving the work on their operands under a branch.
+INLINE global void *opaque_pointer(global void *p) {
+  PTX("" : "+l"(p));
+  return p;
+}
+
+INLINE uint either(bool first, uint x, uint y) {
+  __asm__("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.b32 %0, %0, %1, p; }"
+          : "+r"(x)
+          : "r"(y), "r"((int)first));
+  return x;
+}
+
+// A store without a branch, which would keep the assembler from overlapping it with what follows.
+INLINE void store_global_if(bool stores, global void *to, uint4 v) {
+  PTX("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.u32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          (int)stores),
+      "l"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
+}
+
+INLINE float one_if_greater(float x, float y) {
+  __asm__("set.gt.f32.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+}
+
+INLINE float exp2_ftz(float x) {
   __asm__("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-// A tensor map tells TMA the shape of an array of f16: matrices of `rows` × `columns`
-// that are `stride` bytes apart. A copy takes a box of `box_rows` × 64 values, puts
-// zeros for what lies outside the matrix, and applies the 128-byte swizzle that
+// A tensor map tells TMA the shape of an array of f16, or of floats: matrices of `rows` × `columns`
+// that are `stride` bytes apart. A copy moves a box of `box_rows` × 128 bytes. What lies
+// outside the matrix is read as zeros, and is not written. In local memory a box has the swizzle that
 // wgmma expects: the 16-byte pieces of row r are permuted by XOR with r % 8.
 typedef struct {
   ulong opaque[16];
@@ -104,8 +132,8 @@ typedef struct {
 
 // Makes a map by one warp, in 128 bytes of local memory, and publishes it. OpenCL has
 // no call that would make it on the host, nor tells the host a buffer's address.
-INLINE void write_tensor_map(global TensorMap *map, uint draft, global const void *array, int matrices,
-                             ulong stride, int rows, int columns, int box_rows) {
+INLINE void write_tensor_map(global TensorMap *map, uint draft, global const void *array, bool floats,
+                             int matrices, ulong stride, int rows, int columns, int box_rows) {
   if (LANE < 8)
     zero_local16(draft + 16 * LANE);
   sync_warp();
@@ -118,12 +146,14 @@ INLINE void write_tensor_map(global TensorMap *map, uint draft, global const voi
               SET_FIELD32("interleave_layout", "0") SET_FIELD32("fill_mode", "0")
               SET_FIELD32("global_dim", "0, %2") SET_FIELD32("global_dim", "1, %3") SET_FIELD32("global_dim", "2, %4")
               SET_FIELD64("global_stride", "0, %5") SET_FIELD64("global_stride", "1, %6")
-              SET_FIELD32("box_dim", "0, 64") SET_FIELD32("box_dim", "1, %7") SET_FIELD32("box_dim", "2, 1")
+              SET_FIELD32("box_dim", "0, %8") SET_FIELD32("box_dim", "1, %7") SET_FIELD32("box_dim", "2, 1")
               SET_FIELD32("element_stride", "0, 1") SET_FIELD32("element_stride", "1, 1")
               SET_FIELD32("element_stride", "2, 1"))
-        ::"r"(draft), "l"(array), "r"(columns), "r"(rows), "r"(matrices), "l"(2UL * columns), "l"(stride),
-          "r"(box_rows)
+        ::"r"(draft), "l"(array), "r"(columns), "r"(rows), "r"(matrices), "l"((floats ? 4UL : 2UL) * columns),
+          "l"(stride), "r"(box_rows), "r"(floats ? 32 : 64)
         : "memory");
+    if (floats)
+      PTX(SM90A(SET_FIELD32("elemtype", "7"))::"r"(draft) : "memory");
     // clang-format on
   }
   sync_warp();
@@ -138,6 +168,8 @@ INLINE void acquire_tensor_map(global const TensorMap *map) {
   PTX(SM90A("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;")::"l"(map) : "memory");
 }
 
+INLINE void prefetch_tensor_map(global const TensorMap *map) { PTX("prefetch.tensormap [%0];" ::"l"(map)); }
+
 // Starts to copy a box to local memory. Its bytes count towards the mbarrier.
 INLINE void copy_box(uint to, global const TensorMap *map, int matrix, int row, int column, uint barrier) {
   PTX("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
@@ -145,6 +177,24 @@ INLINE void copy_box(uint to, global const TensorMap *map, int matrix, int row, 
       "l"(map), "r"(column), "r"(row), "r"(matrix), "r"(barrier)
       : "memory");
 }
+
+// These start to copy a box from local memory, or to add it to what is there. WAIT_BOXES(".read", n)
+// waits until at most n of the item's boxes are still being read, and with "" until at most n are unwritten.
+INLINE void store_box(global const TensorMap *map, int row, int column, uint from) {
+  PTX("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4]; "
+      "cp.async.bulk.commit_group;" ::"l"(map),
+      "r"(column), "r"(row), "r"(0), "r"(from)
+      : "memory");
+}
+
+INLINE void add_box(global const TensorMap *map, int row, int column, uint from) {
+  PTX("cp.reduce.async.bulk.tensor.3d.global.shared::cta.add.bulk_group [%0, {%1, %2, %3}], [%4]; "
+      "cp.async.bulk.commit_group;" ::"l"(map),
+      "r"(column), "r"(row), "r"(0), "r"(from)
+      : "memory");
+}
+
+#define WAIT_BOXES(what, n) PTX("cp.async.bulk.wait_group" what " %0;" ::"n"(n) : "memory")
 
 // wgmma multiplies 64 rows by n columns over a depth of 16, and runs on after it is
 // issued. Warp w of the warpgroup holds the sums of the rows from 16 × w, n / 2 floats in

@@ -6,7 +6,6 @@ typedef ushort Operand;
 #define fast_exp2 native_exp2
 #define fast_log native_log
 #define fast_recip native_recip
-#define fast_divide native_divide
 
 typedef struct {
   float2 sums[32];
@@ -78,6 +77,12 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
   v = warp_max(LANE < WARPS ? scratch->maxima[LANE] : 0);
   sync_group();
   return v;
+}
+
+// sigmoid(2u) = (1 + tanh u) / 2, which takes one special function in place of two.
+INLINE float times_sigmoid(float x, float u) {
+  __asm__("tanh.approx.f32 %0, %0;" : "+f"(u));
+  return fma(0.5f * x, u, 0.5f * x);
 }
 
 INLINE uint pack(float2 v) {

@@ -6,7 +6,6 @@ typedef float Operand;
 #define fast_exp2 exp2
 #define fast_log log
 #define fast_recip(x) (1 / (x))
-#define fast_divide(x, y) ((x) / (y))
 
 #define FOLDS (GROUP_SIZE < 16 ? GROUP_SIZE : 16) // a group is folded to so many values, which all items read
 
@@ -67,6 +66,9 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
     v = max(v, scratch->maxima[fold]);
   return v;
 }
+
+// The clamp keeps exp finite.
+INLINE float times_sigmoid(float x, float u) { return x / (1 + exp(fmin(-2 * u, 80.0f))); }
 
 INLINE uint pack(float2 v) {
   uint word;

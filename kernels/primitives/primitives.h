@@ -5,13 +5,14 @@
 // Every item of a group must reach each call that takes a Scratch.
 //
 // Operand       the type of a matmul's inputs: f16 on tensor cores, else float
-// fast_exp, fast_exp2, fast_log, fast_recip, fast_divide
+// fast_exp, fast_exp2, fast_log, fast_recip
 //               OpenCL's native functions where they are known to be accurate. The standard promises
 //               nothing of them, and Intel's exp for CPUs is too coarse, so the twins are the full ones
 // lanes_sum     the sum over each run of `lanes` items, a power of two up to 32, given to all of them
 // lanes_max     the same for the maximum
 // group_sum     the sum over the group, given to all
 // group_max     the same for the maximum
+// times_sigmoid x × sigmoid(2u)
 // pack, unpack  two floats as two f16 in a word; narrow8 and widen8 do the same for eight
 // read8, write8, write2, put8, put2
 //               move floats from and to Operands in global (read, write) or local (put) memory

@@ -35,7 +35,7 @@ type boundKernels struct {
 	scoreTargets, scoreStats, score *kernel
 
 	oneRow, manyRows *kernel // the decode megakernels
-	prompt           [schedules]*kernel
+	prompt           *kernel
 	hopperScore      *kernel // in place of scoreStats
 	readMemory       *kernel
 }
@@ -79,9 +79,7 @@ func (b *Backend) bind(p programs) error {
 	}
 	k.oneRow = n.kernel(p.oneRow, "one_row_cycle", nil)
 	k.manyRows = n.kernel(p.manyRows, "many_rows_cycle", nil)
-	for i, each := range p.prompt {
-		k.prompt[i] = n.kernel(each, "prompt_phases", nil)
-	}
+	k.prompt = n.kernel(p.prompt, "prompt_phases", nil)
 	k.readMemory = n.kernel(p.rows, "read_memory", arguments{"memory": noBuffer(), "sink": b.buffers.plan})
 	return n.err
 }

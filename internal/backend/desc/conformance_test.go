@@ -98,7 +98,7 @@ func expectHopper(t *testing.T, device Device, options Options, name string) con
 					t.Errorf("%v: a block ran on the mma.sync GEMM", config.Weights)
 				}
 				large := slices.Contains([]string{"odd", "round", "small", "xl", "wide_heads", "width1088"}, name)
-				if large && (!ran[k.prompt[cooperative]] || !ran[k.prompt[pingPong]] || !ran[k.hopperScore]) {
+				if large && (!ran[k.prompt] || !ran[k.hopperScore]) {
 					t.Errorf("%v: some of Hopper's kernels never ran", config.Weights)
 				}
 			})

@@ -27,20 +27,13 @@ const (
 	blockPhases
 )
 
-// The GEMM's schedules. Each is a build of the megakernel.
-const (
-	cooperative = iota
-	pingPong
-	schedules
-)
-
 const (
 	hopperGroup       = 3 * 128 // two consumer warpgroups and a producer
 	hopperTileRows    = 128
-	hopperTileColumns = 192 // the most that a consumer's registers hold in the ping-pong schedule
-	hopperColumnStep  = 32  // between the cooperative schedule's tile widths
+	hopperTileColumns = 256 // the most that one wgmma takes
+	hopperColumnStep  = 32  // between the widths of tiles
 	hopperMaxSplits   = 4
-	hopperMapBytes    = 12 * 128
+	hopperMapBytes    = 15 * 128
 )
 
 // isHopper reports whether the device and the model suit the Hopper kernels. They find
@@ -57,17 +50,13 @@ func (d *design) hopperPrograms(p *programs) {
 	for n := hopperColumnStep; n <= hopperTileColumns; n += hopperColumnStep {
 		widths = append(widths, fmt.Sprintf("X(%d)", n))
 	}
-	large := constants{
-		"PING_PONG": 1, "TILE_ROWS": hopperTileRows, "TILE_COLUMNS": hopperTileColumns,
-		"WEIGHT_BOX": "TILE_COLUMNS", "TILE_WIDTHS(X)": "X(TILE_COLUMNS)", "MAX_SPLITS": 1, "PREFETCHES": 0,
-	}
-	p.prompt[pingPong] = d.hopperProgram("fused/prompt.cl", large)
-	p.prompt[cooperative] = d.hopperProgram("fused/prompt.cl", constants{
-		"PING_PONG": 0, "TILE_ROWS": hopperTileRows, "TILE_COLUMNS": hopperTileColumns,
-		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "), "MAX_SPLITS": hopperMaxSplits, "PREFETCHES": 1,
+	p.prompt = d.hopperProgram("fused/prompt.cl", constants{
+		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "), "MAX_SPLITS": hopperMaxSplits,
+		"PHASES": blockPhases, "PHASE_QKV_NORM": phaseQKVNorm, "PHASE_QKV": phaseQKV, "PHASE_ATTENTION": phaseAttention,
+		"PHASE_PROJECTION": phaseProjection, "PHASE_UP_NORM": phaseUpNorm, "PHASE_UP": phaseUp, "PHASE_DOWN": phaseDown,
 	})
 	if d.hasLMHead() {
-		p.hopperScore = d.hopperProgram("ops/hopper/score.cl", large)
+		p.hopperScore = d.hopperProgram("ops/hopper/score.cl", constants{"WEIGHT_BOX": "TILE_COLUMNS", "TILE_WIDTHS(X)": "X(TILE_COLUMNS)"})
 		p.hopperScore.segment = hopperTileColumns
 	}
 }
@@ -75,11 +64,7 @@ func (d *design) hopperPrograms(p *programs) {
 func (d *design) hopperProgram(file string, own constants) *program {
 	c := d.megakernelConstants()
 	maps.Copy(c, own)
-	maps.Copy(c, constants{
-		"PTX_MARK": strconv.Quote(ptxMark), "SCORE_ROWS": hopperTileRows, "SCORE_COLUMNS": hopperTileColumns,
-		"PHASES": blockPhases, "PHASE_QKV_NORM": phaseQKVNorm, "PHASE_QKV": phaseQKV, "PHASE_ATTENTION": phaseAttention,
-		"PHASE_PROJECTION": phaseProjection, "PHASE_UP_NORM": phaseUpNorm, "PHASE_UP": phaseUp, "PHASE_DOWN": phaseDown,
-	})
+	c["PTX_MARK"], c["TILE_ROWS"], c["TILE_COLUMNS"] = strconv.Quote(ptxMark), hopperTileRows, hopperTileColumns
 	return &program{files: []string{file}, group: hopperGroup, constants: c, hopper: true}
 }
 
@@ -96,16 +81,12 @@ func (d *design) dequantisedBytes() (bytes int) {
 	return bytes
 }
 
-// promptKernel returns the build of the megakernel for a cycle of so many rows, or nil
-// if the cycle is not for it.
+// promptKernel returns the megakernel, or nil if a cycle of so many rows is not for it.
 func (b *Backend) promptKernel(rows int) *kernel {
-	switch {
-	case rows <= b.settings["vector_rows"]:
+	if rows <= b.settings["vector_rows"] {
 		return nil
-	case rows > b.settings["hopper_rows"]:
-		return b.kernels.prompt[pingPong]
 	}
-	return b.kernels.prompt[cooperative]
+	return b.kernels.prompt
 }
 
 // planPrompt fills in the part of a plan that only the prompt megakernel reads.
@@ -119,16 +100,13 @@ func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummar
 	}
 	header.tileCount, header.firstPicked = int32(o.tiles), int32(firstPicked)
 	o.phases = blockPhases * (b.end - b.first)
-	if o.prompt != b.kernels.prompt[cooperative] {
-		return
-	}
 	layers := b.kernels.coils[0].matmuls()
 	for i := range header.splits {
 		m, rows := layers[i%len(layers)], o.rows
 		if i >= len(layers) {
 			rows -= firstPicked
 		}
-		columns, splits := chooseTiling(rows, m.columns, m.depth, m.norm == nil, b.fusedGroups())
+		columns, splits := chooseTiling(rows, m.columns, m.depth, m.phase, b.fusedGroups())
 		header.tileColumns[i], header.splits[i] = int32(columns), int32(splits)
 	}
 	if header.splits[len(header.splits)-1] > 1 {
@@ -137,9 +115,9 @@ func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummar
 }
 
 // chooseTiling returns the tile width and the number of splits with which the
-// cooperative GEMM should finish soonest. Only a GEMM that adds to the residual stream
+// GEMM should finish soonest. Only a GEMM that adds to the residual stream
 // may be split, since the norm that follows adds up the parts.
-func chooseTiling(rows, columns, depth int, addsResidual bool, groups int) (tileColumns, splits int) {
+func chooseTiling(rows, columns, depth int, phase backend.Phase, groups int) (tileColumns, splits int) {
 	// Costs in clock cycles of one compute unit.
 	const (
 		mmaColumn      = 4   // 128 rows × 64 deep, for each column
@@ -147,8 +125,11 @@ func chooseTiling(rows, columns, depth int, addsResidual bool, groups int) (tile
 		epilogueColumn = 14  // of 128 rows
 		extraSplit     = 400 // what the norm takes to read one more part
 	)
-	least := 0.0
-	for n := hopperColumnStep; n <= hopperTileColumns; n += hopperColumnStep {
+	least, widthStep, addsResidual := 0.0, hopperColumnStep, phase == backend.Projection || phase == backend.Down
+	if phase == backend.Up {
+		widthStep *= 2 // its results leave in boxes of 64 columns
+	}
+	for n := widthStep; n <= hopperTileColumns; n += widthStep {
 		tiles := max(ceil(rows, hopperTileRows)*ceil(columns, n), 1)
 		step := max(mmaColumn*float64(n), copyRow*float64(min(rows, hopperTileRows)+n))
 		for s := 1; s == 1 || addsResidual && s <= min(hopperMaxSplits, depth/64) && tiles*s <= groups; s++ {

@@ -20,11 +20,12 @@ func TestEveryTilingIsOneThatTheKernelCanRun(t *testing.T) {
 	r := rand.New(rand.NewPCG(1, 1))
 	for range 5000 {
 		rows, columns, depth := r.IntN(4097)>>r.IntN(6), 64*(1+r.IntN(100)), 64*(1+r.IntN(100)>>r.IntN(6))
-		groups, addsResidual := 16+r.IntN(117), r.IntN(2) == 0
-		n, splits := chooseTiling(rows, columns, depth, addsResidual, groups)
+		groups, phase := 16+r.IntN(117), []backend.Phase{backend.QKV, backend.Projection, backend.Up, backend.Down}[r.IntN(4)]
+		addsResidual := phase == backend.Projection || phase == backend.Down
+		n, splits := chooseTiling(rows, columns, depth, phase, groups)
 		d := design{device: Device{cl: &cl.Device{ComputeUnits: groups}}}
-		if n < 32 || n > 192 || n%32 != 0 || splits < 1 || splits > min(4, depth/64) || splits > 1 && !addsResidual ||
-			(splits-1)*rows*columns*4 > d.partialsBytes() {
+		if n < 32 || n > 256 || n%32 != 0 || splits < 1 || splits > min(4, depth/64) || splits > 1 && !addsResidual ||
+			phase == backend.Up && n%64 != 0 || (splits-1)*ceil(rows, 128)*128*columns*4 > d.partialsBytes() {
 			t.Fatalf("%d × %d × %d on %d groups: %d columns, %d splits", rows, columns, depth, groups, n, splits)
 		}
 	}
@@ -102,7 +103,7 @@ func TestHopperAgreesWithMMASyncAtEveryTiling(t *testing.T) {
 			widths, splits, launches := make(map[int32]bool), make(map[int32]bool), make(map[*kernel]int)
 			options := Options{Settings: tuning.Settings{}, CacheDir: cache}
 			options.testHooks.launched = func(k *kernel) {
-				if launches[k]++; k == b.kernels.prompt[cooperative] {
+				if launches[k]++; k == b.kernels.prompt {
 					header := recordsAt[planHeader](b.inFlight[0].up.memory, 0, 1)[0]
 					for i := range header.splits {
 						widths[header.tileColumns[i]], splits[header.splits[i]] = true, true
@@ -117,9 +118,8 @@ func TestHopperAgreesWithMMASyncAtEveryTiling(t *testing.T) {
 				}
 			}
 			k := &b.kernels
-			if small, large := launches[k.prompt[cooperative]], launches[k.prompt[pingPong]]; small+large != len(sizes) || large == 0 ||
-				launches[k.hopperScore] < len(sizes) || len(widths) != 6 || len(splits) != 4 || warnings.Len() > 0 {
-				t.Errorf("%d cooperative and %d ping-pong launches, widths %v, splits %v, warnings %v", small, large, widths, splits, warnings.All())
+			if launches[k.prompt] != len(sizes) || launches[k.hopperScore] < len(sizes) || len(widths) != 8 || len(splits) != 4 || warnings.Len() > 0 {
+				t.Errorf("%d launches, widths %v, splits %v, warnings %v", launches[k.prompt], widths, splits, warnings.All())
 			}
 
 			for round := range 20 {
@@ -143,7 +143,7 @@ func TestAFailedPTXEditFallsBack(t *testing.T) {
 		options := Options{Settings: tuning.Settings{}}
 		options.testHooks.damagePTX = func(ptx []byte) []byte { return bytes.ReplaceAll(ptx, []byte(change[0]), []byte(change[1])) }
 		b, warnings := openLogged(t, device, m, model.F16, options)
-		if said := warnings.All(); len(said) != 1 || said[0].ContextMap()["error"] == "" || b.kernels.prompt[cooperative] != nil {
+		if said := warnings.All(); len(said) != 1 || said[0].ContextMap()["error"] == "" || b.kernels.prompt != nil {
 			t.Errorf("%s: the warnings are %v", name, said)
 		}
 		if !slices.EqualFunc(scoreChunks(t, b, sizes), want, sameBits) {

@@ -46,6 +46,10 @@ func (d *design) cycleLimits() backend.Limits {
 	case tuning.Tensor:
 		rows, chunk = 8192, 512
 	}
+	if d.isHopper() {
+		// A tile of rows for every two compute units, so that the GEMMs' last waves are full.
+		rows = max(rows, d.fusedGroups()/2*hopperTileRows)
+	}
 	slots := d.config.Slots
 	rows = max(min(rows, slots*d.positions()), slots)
 	return backend.Limits{

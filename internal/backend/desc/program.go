@@ -47,9 +47,8 @@ type programs struct {
 	rows, sampler                   *program // of kernels that give a group to each row or pick
 	matmuls                         [variants]*program
 	decodeAttention, flashAttention *program
-	oneRow, manyRows                *program            // the decode megakernels
-	prompt                          [schedules]*program // Hopper's
-	hopperScore                     *program
+	oneRow, manyRows                *program // the decode megakernels
+	prompt, hopperScore             *program // Hopper's
 }
 
 func (d *design) programs() programs {
@@ -210,7 +209,7 @@ func (b *Backend) build() (programs, error) {
 	}
 	if failure := hopperErr.Load(); failure != nil {
 		b.config.Logger.Warn("the Hopper kernels cannot be built; prompts run on the mma.sync kernels", zap.Error(*failure))
-		p.prompt, p.hopperScore = [schedules]*program{}, nil
+		p.prompt, p.hopperScore = nil, nil
 	}
 	return p, err
 }
@@ -218,7 +217,7 @@ func (b *Backend) build() (programs, error) {
 func (p *programs) all() []*program {
 	var all []*program
 	for _, each := range append(p.matmuls[:], p.rows, p.sampler, p.decodeAttention, p.flashAttention, p.oneRow, p.manyRows,
-		p.prompt[cooperative], p.prompt[pingPong], p.hopperScore) {
+		p.prompt, p.hopperScore) {
 		if each != nil {
 			all = append(all, each)
 		}

@@ -7,13 +7,18 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
+// clearResults comes before the wait for a cycle, since touching the memory of many
+// results takes longer than filling them in.
+func clearResults(c *backend.Cycle) {
+	c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
+	clear(c.Results)
+}
+
 // readReport fills in a cycle's results. It goes through the picks as writePicks does.
 func (b *Backend) readReport(memory []byte, c *backend.Cycle, o *planSummary) {
 	results := recordsAt[reportResult](memory, wordsOf[reportHeader](), len(c.Picks))
 	output := wordsOf[reportHeader]() + len(results)*wordsOf[reportResult]()
 	next := o.firstPicks()
-	c.Results = slices.Grow(c.Results[:0], len(c.Picks))[:len(c.Picks)]
-	clear(c.Results)
 	for i := range c.Picks {
 		p, result := &c.Picks[i], &c.Results[i]
 		kind := kindOfPick(p)

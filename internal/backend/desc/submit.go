@@ -136,6 +136,9 @@ func (b *Backend) Wait(c *backend.Cycle) error {
 		return b.lost(errors.New("a cycle was waited for out of order"))
 	}
 	s := b.inFlight[0]
+	if b.hasLMHead() {
+		clearResults(c)
+	}
 	if err := b.await(0); err != nil {
 		return b.lost(err)
 	}

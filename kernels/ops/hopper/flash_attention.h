@@ -12,10 +12,15 @@
 #define STEP_KEYS (128 / SLICES) // so that a step's keys, and its values, are 16 KiB
 #define VALUES_AT (128 * 128)    // in a buffer
 #define BOX_BYTES (PAGE * 128)
+// Where there is room, the queries share the first step's buffer, so that twice as many short tasks are in
+// flight.
+#define QUERIES_SHARE (SLICES == 1)
+#define QUERIES_AT (QUERIES_SHARE ? 2 * VALUES_AT : 0)
 
 typedef struct {
   global const Plan *plan;
-  int tiles;
+  global const Tile *tiles;
+  int tile_count;
   int first_row; // tiles that end before it are left out
   int kv_block;
   float scale;
@@ -24,43 +29,50 @@ typedef struct {
 } Attention;
 
 // The tiles are sorted by their work, so dealing them out to and fro balances the groups.
-INLINE int attention_task(int turn) {
-  return turn * GROUP_COUNT + (turn % 2 ? GROUP_COUNT - 1 - get_group_id(0) : get_group_id(0));
+INLINE int attention_task(int nth) {
+  return nth * GROUP_COUNT + (nth % 2 ? GROUP_COUNT - 1 - get_group_id(0) : get_group_id(0));
 }
-INLINE bool has_task(const Attention *a, int turn) { return attention_task(turn) < a->tiles * HEADS; }
-INLINE Tile task_tile(const Attention *a, int turn) {
-  return plan_tiles(a->plan)[attention_task(turn) / HEADS];
+INLINE bool has_task(const Attention *a, int nth) { return attention_task(nth) < a->tile_count * HEADS; }
+
+INLINE Tile task_tile(const Attention *a, int nth) {
+  return a->tiles[min(attention_task(nth) / HEADS, a->tile_count - 1)];
 }
 
-INLINE void produce_attention(const Attention *a, Pipeline *pipeline) {
-  // Short tasks would each wait for two dependent loads. This brings them all into L1 at once.
-  for (int turn = LANE; has_task(a, turn); turn += 32)
-    PTX("prefetch.global.L1 [%0];" ::"l"(plan_at(a->plan, task_tile(a, turn).pages)));
-  sync_warp();
+INLINE int tile_page(const Attention *a, const Tile *tile, int page) {
+  return plan_at(a->plan, tile->pages)[min(page, CEIL(tile->position + tile->count, PAGE) - 1)];
+}
 
+// Lanes 0 to 7 copy keys, and 8 to 15 values. Short tasks would each wait for two dependent
+// loads, so tiles are loaded two tasks ahead, and their first pages one.
+INLINE void produce_attention(const Attention *a, Tile next, Pipeline *pipeline) {
+  const int step_pages = STEP_KEYS / PAGE, own = LANE % step_pages, slice = LANE % 8 / step_pages,
+            side = LANE / 8;
+  int next_page = tile_page(a, &next, own);
+  Tile after_next = task_tile(a, 1);
 #pragma unroll 1
-  for (int turn = 0; has_task(a, turn); turn++) {
-    const Tile tile = task_tile(a, turn);
-    const int head = attention_task(turn) % HEADS, pages = CEIL(tile.position + tile.count, PAGE);
+  for (int nth = 0; has_task(a, nth); nth++) {
+    const Tile tile = next;
+    int page = next_page;
+    next = after_next, next_page = tile_page(a, &next, own), after_next = task_tile(a, nth + 2);
+    const int head = attention_task(nth) % HEADS, pages = CEIL(tile.position + tile.count, PAGE);
     if (tile.row + tile.count <= a->first_row)
       continue;
 
     const int boxes = CEIL(tile.count, PAGE);
-    uint stage = fill_stage(pipeline, boxes * SLICES * BOX_BYTES);
+    uint stage =
+        fill_stage(pipeline, (boxes + (QUERIES_SHARE ? 2 * min(step_pages, pages) : 0)) * SLICES * BOX_BYTES);
     if (LANE % 8 < boxes && LANE / 8 < SLICES)
-      copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->queries, 0, tile.row + LANE % 8 * PAGE,
-               head * HEAD_SIZE + LANE / 8 * 64, full_barrier(pipeline, stage));
-
-    // Lanes 0 to 7 copy keys, and 8 to 15 values.
-    const int step_pages = STEP_KEYS / PAGE, own = LANE % step_pages, slice = LANE % 8 / step_pages,
-              side = LANE / 8;
+      copy_box(stage_buffer(pipeline, stage) + QUERIES_AT + LANE * BOX_BYTES, a->queries, 0,
+               tile.row + LANE % 8 * PAGE, head * HEAD_SIZE + LANE / 8 * 64, full_barrier(pipeline, stage));
 #pragma unroll 1
     for (int first = 0; first < pages; first += step_pages) {
-      const int page = plan_at(a->plan, tile.pages)[min(first + own, pages - 1)];
-      stage = fill_stage(pipeline, min(step_pages, pages - first) * 2 * SLICES * BOX_BYTES);
+      if (first > 0 || !QUERIES_SHARE)
+        stage = fill_stage(pipeline, min(step_pages, pages - first) * 2 * SLICES * BOX_BYTES);
       if (LANE < 16 && first + own < pages)
         copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->kv, page + a->kv_block,
                  (head * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
+      if (first + step_pages < pages)
+        page = tile_page(a, &tile, first + step_pages + own);
     }
   }
 }
@@ -101,32 +113,45 @@ INLINE void issue_outputs(FlashRows *f, uint buffer) {
   wgmma_commit();
 }
 
+// A loop over the lane's scores for a step's first keys. See FOR_COLUMNS in gemm.h.
+#define FOR_SCORES(i, step, keys)               \
+  UNROLL                                        \
+  for (int i = 0; i < STEP_KEYS / 2; i += step) \
+    if (i < (keys) / 2)
+
 // Turns a step's scores into the softmax's numerators, and returns the factor for the
-// earlier outputs. The consumer's first row sees the step's keys up to `seen`.
-INLINE float2 online_softmax(FlashRows *f, int seen, float scale_log2) {
-  PIN(f->scores, STEP_KEYS / 2);
-  if (seen < STEP_KEYS - 1) {
+// earlier outputs. The consumer's first row sees the step's keys up to `seen`, and none
+// of its rows sees more than `keys` of them.
+INLINE float2 softmax_keys(FlashRows *f, int keys, int seen, float scale_log2) {
+  if (seen < keys - 1) {
     const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
-    UNROLL
-    for (int i = 0; i < STEP_KEYS / 2; i++)
-      f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 > own ? MASKED : f->scores[i];
+    FOR_SCORES(i, 1, keys)
+    f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 > own ? MASKED : f->scores[i];
   }
   float4 highest = MASKED;
-  UNROLL
-  for (int i = 0; i < STEP_KEYS / 2; i += 4)
-    highest = fmax(highest, (float4)(f->scores[i], f->scores[i + 1], f->scores[i + 2], f->scores[i + 3]));
+  FOR_SCORES(i, 4, keys)
+  highest = fmax(highest, (float4)(f->scores[i], f->scores[i + 1], f->scores[i + 2], f->scores[i + 3]));
   const float2 maximum = fmax(f->maximum, lanes_max(fmax(highest.even, highest.odd), 4, 0) * scale_log2);
-  const float2 rescale = (float2)(fast_exp2(f->maximum.x - maximum.x), fast_exp2(f->maximum.y - maximum.y));
+  const float2 rescale = (float2)(exp2_ftz(f->maximum.x - maximum.x), exp2_ftz(f->maximum.y - maximum.y));
 
   float sums[4] = {0, 0, 0, 0};
-  UNROLL
-  for (int i = 0; i < STEP_KEYS / 2; i++) {
-    f->scores[i] = fast_exp2(fma(f->scores[i], scale_log2, i % 4 < 2 ? -maximum.x : -maximum.y));
-    sums[i % 4] += f->scores[i];
+  FOR_SCORES(i, 1, STEP_KEYS) {
+    f->scores[i] =
+        i < keys / 2 ? exp2_ftz(fma(f->scores[i], scale_log2, i % 4 < 2 ? -maximum.x : -maximum.y)) : 0;
+    if (i < keys / 2)
+      sums[i % 4] += f->scores[i];
   }
-  PIN(f->scores, STEP_KEYS / 2);
   f->maximum = maximum;
   f->sum_exp = f->sum_exp * rescale + (float2)(sums[0] + sums[1], sums[2] + sums[3]);
+  return rescale;
+}
+
+// A short text, and the upper rows of a tile on the diagonal, see only 64 of a step's keys.
+INLINE float2 online_softmax(FlashRows *f, int seen, float scale_log2) {
+  PIN(f->scores, STEP_KEYS / 2);
+  const float2 rescale = STEP_KEYS > 64 && seen <= 0 ? softmax_keys(f, 64, seen, scale_log2)
+                                                     : softmax_keys(f, STEP_KEYS, seen, scale_log2);
+  PIN(f->scores, STEP_KEYS / 2);
   return rescale;
 }
 
@@ -194,7 +219,7 @@ INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int step
     WGMMA_WAIT(0);
     PIN_OUTPUTS(f);
     PIN(f->scores, STEP_KEYS / 2);
-    release_stage(pipeline, stage - 1, 2);
+    release_stage(pipeline, stage - 1);
     UNROLL
     for (int i = 0; i < SLICES * 32; i++)
       f->outputs[i / 32][i % 32] *= i % 4 < 2 ? rescale.x : rescale.y;
@@ -209,7 +234,7 @@ INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int step
   issue_outputs(f, stage_buffer(pipeline, stage));
   WGMMA_WAIT(0);
   PIN_OUTPUTS(f);
-  release_stage(pipeline, stage, 2);
+  release_stage(pipeline, stage);
 }
 
 INLINE void store_outputs(const FlashRows *f, global Operand *to, int rows, const Pipeline *pipeline) {
@@ -226,38 +251,43 @@ INLINE void store_outputs(const FlashRows *f, global Operand *to, int rows, cons
   }
 }
 
-INLINE void consume_attention(const Attention *a, Pipeline *pipeline) {
+INLINE void consume_attention(const Attention *a, Tile next, Pipeline *pipeline) {
 #pragma unroll 1
-  for (int turn = 0; has_task(a, turn); turn++) {
-    Tile tile = task_tile(a, turn);
+  for (int nth = 0; has_task(a, nth); nth++) {
+    Tile tile = next;
+    next = task_tile(a, nth + 1);
     tile.count = warp_uniform(tile.count), tile.position = warp_uniform(tile.position);
     if (warp_uniform(tile.row) + tile.count <= a->first_row)
       continue;
-    // The consumers swap halves at each turn, so that they share tiles of up to 64 rows.
-    const int first_row = (pipeline->warpgroup ^ turn % 2) * 64, rows = min(tile.count - first_row, 64);
+    // The consumers swap halves with each task, so that they share tiles of up to 64 rows.
+    const int first_row = (pipeline->warpgroup ^ nth % 2) * 64, rows = min(tile.count - first_row, 64);
     const int steps = rows > 0 ? CEIL(tile.position + first_row + rows, STEP_KEYS) : 0;
 
     FlashRows f;
     const uint stage = await_stage(pipeline);
-    load_queries(&f, stage_buffer(pipeline, stage), first_row);
+    load_queries(&f, stage_buffer(pipeline, stage) + QUERIES_AT, first_row);
     sync_warp();
-    release_stage(pipeline, stage, 2);
+    if (QUERIES_SHARE)
+      pipeline->passed--;
+    else
+      release_stage(pipeline, stage);
     if (rows > 0) {
       attend_steps(&f, &tile, first_row, steps, a->scale * M_LOG2E_F, pipeline);
       store_outputs(&f,
                     a->attended + (tile.row + first_row) * ATTENTION_WIDTH +
-                        attention_task(turn) % HEADS * HEAD_SIZE,
+                        attention_task(nth) % HEADS * HEAD_SIZE,
                     rows, pipeline);
     }
     for (int step = steps; step < CEIL(tile.position + tile.count, STEP_KEYS);
          step++) // only the other's rows see these
-      release_stage(pipeline, await_stage(pipeline), 2);
+      release_stage(pipeline, await_stage(pipeline));
   }
 }
 
-INLINE void flash_attention(int role, const Attention *a, Pipeline *pipeline) {
+// `first` is the group's first task_tile, which can be loaded before the queries exist.
+INLINE void flash_attention(int role, const Attention *a, Tile first, Pipeline *pipeline) {
   if (role == CONSUMER)
-    consume_attention(a, pipeline);
+    consume_attention(a, first, pipeline);
   else if (issues_copies())
-    produce_attention(a, pipeline);
+    produce_attention(a, first, pipeline);
 }

@@ -1,64 +1,72 @@
 // Persistent, warp-specialised GEMM for Hopper, by wgmma and TMA. See pipeline.h.
 //
-// The GROUP_COUNT groups take tiles of TILE_ROWS × n results in turn. Inputs and f16 weights
-// pass through the pipeline 64 deep at a time, and the producer runs on into the next
-// tile. The consumers share the work in one of two ways, named as in CUTLASS:
+// The GROUP_COUNT groups take tiles of TILE_ROWS × n results in turn, and each consumer takes
+// 64 of a tile's rows (CUTLASS's cooperative schedule). Inputs and f16 weights pass through
+// the pipeline 64 deep at a time, and the producer runs on into the next tile.
 //
-//   PING_PONG    Each takes every other tile, so that one's epilogue runs during the
-//                other's MMAs. This is for many tiles to a group.
-//   cooperative  Each takes half the rows of every tile. This is for about one tile to a
-//                group, so the host fits n to the cycle, and may split the depth too
-//                (split-K). All splits but the first then leave their sums in `partials`.
+// Where there is about one tile to a group, the host fits n to the cycle, and may split the
+// depth too (split-K). All splits but the first then leave their sums in `partials`.
 #include "ops/epilogue.h"
 #include "ops/hopper/pipeline.h"
 
-#define READERS (PING_PONG ? 1 : 2)        // consumers that work on one tile
-#define M_TILES (TILE_ROWS / 64 / READERS) // wgmmas of 64 rows that each of them issues
-#define BAND 16                            // of row tiles, whose inputs stay in L2 while the weights pass
+#define BAND 16 // of row tiles, whose inputs stay in L2 while the weights pass
 
 // One run of a GEMM: a Matmul's rows from first_row on, in tiles of n columns.
 typedef struct {
   int first_row, n, splits;
-  global const TensorMap *inputs, *weights;
-  int block;              // which of the weights' matrices
-  global float *partials; // [split − 1][row − first_row][WIDTH]
+  global const TensorMap *maps;
+  int block; // which of the weights' matrices
 } Gemm;
 
+// A tile, or one split of it. The group's work is done when a task has no steps.
 typedef struct {
-  int row, column, split, first_step, end_step;
+  int index, row, column, split, first_step, steps;
 } GemmTask;
 
-INLINE int row_tiles(const Matmul *p, const Gemm *g) { return CEIL(p->rows - g->first_row, TILE_ROWS); }
-INLINE int gemm_tasks(const Matmul *p, const Gemm *g, int op) {
-  return row_tiles(p, g) * CEIL(columns_of(op), g->n) * g->splits;
-}
+INLINE int inputs_map(int op) { return MAP_INPUTS + min(op, LM_HEAD) - QKV; }
+INLINE int weights_map(int op) { return MAP_WEIGHTS + min(op, LM_HEAD) - QKV; }
+
+// Where a split's sums start in `partials`, in a GEMM of so many rows.
+INLINE int partials_row(int rows, int split) { return (split - 1) * CEIL(rows, TILE_ROWS) * TILE_ROWS; }
 
 // A phase starts with the rows that the one before it wrote last, which are still in L2.
 INLINE bool runs_backwards(int op) { return op == QKV || op == DOWN; }
 
 INLINE GemmTask gemm_task(const Matmul *p, const Gemm *g, int op, uint index) {
-  const uint across = CEIL(columns_of(op), g->n), steps = depth_of(op) / 64;
+  const uint row_tiles = CEIL(p->rows - g->first_row, TILE_ROWS), across = CEIL(columns_of(op), g->n);
   const uint band = index / (BAND * across * g->splits), in_band = index % (BAND * across * g->splits);
-  const uint height = min(BAND, row_tiles(p, g) - (int)band * BAND), down = band * BAND + in_band % height;
-  const uint split = in_band / height / across;
-  return (GemmTask){g->first_row + (runs_backwards(op) ? row_tiles(p, g) - 1 - down : down) * TILE_ROWS,
-                    in_band / height % across * g->n, split, steps * split / g->splits,
-                    steps * (split + 1) / g->splits};
+  const uint height = clamp((int)(row_tiles - band * BAND), 1, BAND), down = band * BAND + in_band % height;
+  const uint split = in_band / height / across, depth = depth_of(op) / 64, first = depth * split / g->splits;
+  return (GemmTask){
+      index,
+      warp_uniform(g->first_row + (runs_backwards(op) ? row_tiles - 1 - down : down) * TILE_ROWS),
+      warp_uniform(in_band / height % across * g->n),
+      split,
+      first,
+      warp_uniform(index < row_tiles * across * g->splits ? depth * (split + 1) / g->splits - first : 0)};
+}
+
+INLINE GemmTask first_gemm_task(const Matmul *p, const Gemm *g, int op) {
+  return gemm_task(p, g, op, get_group_id(0));
+}
+INLINE GemmTask next_gemm_task(const Matmul *p, const Gemm *g, int op, const GemmTask *task) {
+  return gemm_task(p, g, op, task->index + GROUP_COUNT);
 }
 
 // Lane 0 copies the inputs, and each further lane a box of WEIGHT_BOX rows of weights.
-INLINE void produce_gemm(const Matmul *p, const Gemm *g, int op, Pipeline *pipeline) {
+INLINE void produce_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, Pipeline *pipeline) {
   const int box = (LANE - 1) * WEIGHT_BOX;
-  for (int index = get_group_id(0); index < gemm_tasks(p, g, op); index += GROUP_COUNT) {
-    const GemmTask task = gemm_task(p, g, op, index);
 #pragma unroll 1
-    for (int step = task.first_step; step < task.end_step; step++) {
+  for (; task.steps > 0; task = next_gemm_task(p, g, op, &task)) {
+#pragma unroll 1
+    for (int step = task.first_step; step < task.first_step + task.steps; step++) {
       const uint stage = fill_stage(pipeline, (TILE_ROWS + g->n) * 128);
       const uint buffer = stage_buffer(pipeline, stage), full = full_barrier(pipeline, stage);
       if (LANE == 0)
-        copy_box(buffer, g->inputs, 0, task.row, step * 64, full);
+        copy_box(buffer, g->maps + inputs_map(op), 0, task.row, step * 64, full);
       else if (box < g->n)
-        copy_box(buffer + (TILE_ROWS + box) * 128, g->weights, g->block, task.column + box, step * 64, full);
+        copy_box(buffer + (TILE_ROWS + box) * 128, g->maps + weights_map(op), g->block, task.column + box,
+                 step * 64, full);
     }
   }
 }
@@ -82,87 +90,162 @@ INLINE bool has_columns(const Gemm *g, int op, int column) {
 
 // In what follows, a lane has the sums of `row` and of the row 8 below it.
 
-INLINE void start_sums(float *sums, const Matmul *p, const Gemm *g, int op, const GemmTask *task, int row) {
-  FOR_COLUMNS (i, 2, 2, g->n) {
-    // What lies outside the matrix reads something inside it, and is never stored.
-    const int column = has_columns(g, op, task->column + i / 16 * 32) ? task->column + i / 4 * 8 : 0;
-    const float2 initial = initial_sums2(p, op, min(row + i % 4 * 4, p->rows - 1), column + LANE % 4 * 2);
-    sums[i] = initial.x, sums[i + 1] = initial.y;
-  }
-}
+// What a lane's epilogue reads from memory. It is loaded before the main loop, which
+// hides the wait.
+typedef struct {
+  float2 biases[TILE_COLUMNS / 8];
+  int pages[2], positions[2]; // for QKV
+  int targets[2];             // for LOGIT_STATS
+  float target_logits[2];
+} EpilogueInputs;
 
-INLINE void store_floats(const float *sums, const Matmul *p, const Gemm *g, int op, const GemmTask *task,
-                         int row) {
-  global float *to =
-      task->split == 0 ? p->residual
-                       : g->partials + ((task->split - 1) * (p->rows - g->first_row) - g->first_row) * WIDTH;
-  to += row * WIDTH + task->column + LANE % 4 * 2;
-  FOR_COLUMNS (i, 2, 2, g->n) {
-    if (row + i % 4 * 4 < p->rows && has_columns(g, op, task->column + i / 16 * 32))
-      *(global float2 *)(to + i % 4 * 4 * WIDTH + i / 4 * 8) = (float2)(sums[i], sums[i + 1]);
+INLINE void load_epilogue_inputs(EpilogueInputs *e, const Matmul *p, const Gemm *g, int op,
+                                 const GemmTask *task, int row) {
+  FOR_COLUMNS (i, 8, 1, g->n) {
+    e->biases[i] = 0;
+    if (has_tensor(op, BIAS) && task->split == 0 && has_columns(g, op, task->column + i / 4 * 32))
+      e->biases[i] = *(global const float2 *)(p->bias + task->column + LANE % 4 * 2 + i * 8);
   }
-}
-
-// `places` has page × PAGE + position % PAGE of the lane's two rows, for QKV.
-INLINE void store_halves(const float *sums, const Matmul *p, const Gemm *g, int op, const GemmTask *task,
-                         int row, uint2 places, const Pipeline *pipeline) {
-  FOR_COLUMNS (i, 16, 1, g->n) {
-    const int lower = i % 2, first = task->column + i / 2 * 32, column = first + LANE % 4 * 8;
-    uint pairs[4];
-    UNROLL
-    for (int j = 0; j < 4; j++) {
-      const float *pair = sums + i / 2 * 16 + j * 4 + lower * 2;
-      pairs[j] = pack(epilogue2(op, first + j * 8 + LANE % 4 * 2, (float2)(pair[0], pair[1])));
-    }
-    const uint4 results = gather_columns(pipeline, lower, (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]));
-    const uint place = lower ? places.y : places.x;
-    global ushort *to = writes_kv(op, first) ? p->kv + kv_column_at(place / PAGE, place % PAGE, column)
-                                             : output_at(p, op, row + 8 * lower, column);
-    if (row + 8 * lower < p->rows && has_columns(g, op, first))
-      *(global uint4 *)to = results;
-  }
-}
-
-// Reduces a tile's logits to one LogitStats for each row.
-INLINE void store_stats(float *sums, const Matmul *p, const Gemm *g, const GemmTask *task, int row) {
-  const int first = task->column + LANE % 4 * 2;
-  FOR_COLUMNS (i, 2, 2, g->n) {
-    const float2 logits = epilogue2(LOGIT_STATS, first + i / 4 * 8, (float2)(sums[i], sums[i + 1]));
-    sums[i] = logits.x, sums[i + 1] = logits.y;
-  }
-  float2 maximum = MASKED;
-  FOR_COLUMNS (i, 2, 4, g->n)
-    maximum = fmax(maximum, fmax((float2)(sums[i], sums[i + 2]), (float2)(sums[i + 1], sums[i + 3])));
-  maximum = lanes_max(maximum, 4, 0);
   UNROLL
   for (int lower = 0; lower < 2; lower++) {
-    const int r = row + 8 * lower, target = p->picks[min(r, p->rows - 1)].target;
-    const float target_logit = p->target_logits[min(r, p->rows - 1)],
-                row_maximum = lower ? maximum.y : maximum.x;
-    float4 exp_sums = 0;
-    FOR_COLUMNS (i, 32, 1, g->n) {
-      const float *s = sums + i * 16 + lower * 2;
-      exp_sums +=
-          exp_sums8((float8)(s[0], s[1], s[4], s[5], s[8], s[9], s[12], s[13]),
-                    i * 32 + (int8)(0, 1, 8, 9, 16, 17, 24, 25), row_maximum, target - first, target_logit);
-    }
-    exp_sums = lanes_sum(exp_sums, 4, 0);
-    if (LANE % 4 == 0 && r < p->rows)
-      p->stats[(size_t)r * CEIL(LOGITS, g->n) + task->column / g->n] = stats_of(row_maximum, exp_sums);
+    const int r = min(row + 8 * lower, p->rows - 1);
+    if (op == QKV)
+      e->pages[lower] = plan_rows(p->plan)[r].page, e->positions[lower] = plan_rows(p->plan)[r].position;
+    if (op == LOGIT_STATS)
+      e->targets[lower] = p->picks[r].target, e->target_logits[lower] = p->target_logits[r];
   }
 }
 
-INLINE uint kv_place(const Matmul *p, int row) {
-  global const Row *r = plan_rows(p->plan) + min(row, p->rows - 1);
-  return r->page * PAGE + r->position % PAGE;
+// The two sums of a row from the column 8 × j + LANE % 4 × 2 on, with their biases.
+INLINE float2 biased_pair(const float *sums, const EpilogueInputs *e, int j, int lower) {
+  return (float2)(sums[4 * j + 2 * lower], sums[4 * j + 2 * lower + 1]) + e->biases[j];
+}
+
+// A warp's results leave by TMA, through two boxes of 16 rows that it fills in turn. The
+// last two are still on their way when the next tile starts.
+INLINE uint begin_box(Pipeline *pipeline) {
+  WAIT_BOXES(".read", 1);
+  sync_warp();
+  return staging(pipeline) + pipeline->boxes++ % 2 * 16 * 128;
+}
+
+INLINE void end_box(void) {
+  fence_local_proxy();
+  sync_warp();
+}
+
+// TMA adds to the residual stream in the L2 cache, so no consumer waits to read it. Each
+// value gets one addition, so the result does not depend on timing.
+INLINE void store_residual(const float *sums, const EpilogueInputs *e, const Matmul *p, const Gemm *g,
+                           const GemmTask *task, Pipeline *pipeline) {
+  const int row = task->row + WARP * 16, own = LANE / 4 * 128 + (LANE / 2 % 2 ^ LANE / 4) * 16 + LANE % 2 * 8;
+  FOR_COLUMNS (i, 32, 1, g->n) {
+    const uint box = begin_box(pipeline);
+    UNROLL
+    for (int j = 0; j < 8; j++)
+      store_local2(box + (own ^ j / 2 * 32) + j % 2 * 8 * 128, biased_pair(sums, e, i * 4 + j / 2, j % 2));
+    end_box();
+    if (LANE == 0 && task->split == 0)
+      add_box(g->maps + MAP_RESIDUAL, row, task->column + i * 32, box);
+    else if (LANE == 0)
+      store_box(g->maps + MAP_PARTIALS,
+                partials_row(p->rows - g->first_row, task->split) + row - g->first_row, task->column + i * 32,
+                box);
+  }
+}
+
+INLINE void store_intermediate(const float *sums, const EpilogueInputs *e, const Gemm *g,
+                               const GemmTask *task, Pipeline *pipeline) {
+  const int own = LANE % 16 * 128 + (LANE / 16 ^ LANE % 8) * 16;
+  FOR_COLUMNS (i, 64, 1, g->n) {
+    uint pairs[16];
+    UNROLL
+    for (int j = 0; j < 16; j++)
+      pairs[j] = pack(epilogue2(UP, task->column + i * 64 + j / 2 * 8 + LANE % 4 * 2,
+                                biased_pair(sums, e, i * 8 + j / 2, j % 2)));
+    const uint box = begin_box(pipeline);
+    UNROLL
+    for (int j = 0; j < 4; j++)
+      store_matrices(box + (own ^ j * 32),
+                     (uint4)(pairs[4 * j], pairs[4 * j + 1], pairs[4 * j + 2], pairs[4 * j + 3]));
+    end_box();
+    if (LANE == 0)
+      store_box(g->maps + MAP_INTERMEDIATE, task->row + WARP * 16, task->column + i * 64, box);
+  }
+}
+
+// The rows of keys and values are scattered over pages, so the lanes store these results themselves.
+INLINE void store_qkv(const float *sums, const EpilogueInputs *e, const Matmul *p, const Gemm *g,
+                      const GemmTask *task, int row, const Pipeline *pipeline) {
+  // An address is the sum of a row's part and a column's. Left to itself, the compiler
+  // works out both again under a branch for each store.
+  global ushort *query_rows[2], *kv_rows[2];
+  UNROLL
+  for (int lower = 0; lower < 2; lower++) {
+    query_rows[lower] = output_at(p, QKV, row + 8 * lower, LANE % 4 * 8);
+    kv_rows[lower] =
+        opaque_pointer(p->kv + kv_at(e->pages[lower], e->positions[lower], 0, KEYS) + LANE % 4 * 8);
+  }
+  FOR_COLUMNS (i, 16, 1, g->n) {
+    const int lower = i % 2, first = task->column + i / 2 * 32;
+    uint pairs[4];
+    UNROLL
+    for (int j = 0; j < 4; j++)
+      pairs[j] =
+          pack(epilogue2(QKV, first + j * 8 + LANE % 4 * 2, biased_pair(sums, e, i / 2 * 4 + j, lower)));
+    const uint4 results = gather_columns(pipeline, lower, (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]));
+    global ushort *to = writes_kv(QKV, first) ? kv_rows[lower] : query_rows[lower];
+    to += either(writes_kv(QKV, first), kv_column_at(0, 0, first), first);
+    store_global_if(row + 8 * lower < p->rows && has_columns(g, QKV, first), to, results);
+  }
+}
+
+// Reduces a tile's logits to one LogitStats for each row. The tensor cores wait meanwhile,
+// so this spends 7 instructions on a logit where exp_sums8 would spend twice as many.
+INLINE void store_stats(float *sums, const EpilogueInputs *e, const Matmul *p, const Gemm *g,
+                        const GemmTask *task, int row) {
+  const int first = task->column + LANE % 4 * 2;
+  if (task->column + g->n > VOCAB) {
+    FOR_COLUMNS (i, 2, 2, g->n) {
+      const float2 logits = epilogue2(LOGIT_STATS, first + i / 4 * 8, (float2)(sums[i], sums[i + 1]));
+      sums[i] = logits.x, sums[i + 1] = logits.y;
+    }
+  }
+  float4 highest = MASKED;
+  FOR_COLUMNS (i, 2, 4, g->n)
+    highest = fmax(highest, (float4)(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]));
+  const float2 maxima = lanes_max(fmax(highest.even, highest.odd), 4, 0);
+  UNROLL
+  for (int lower = 0; lower < 2; lower++) {
+    const float maximum = lower ? maxima.y : maxima.x, target_logit = e->target_logits[lower];
+    // A tie goes to the lower id, so in a tile before the target's an equal logit outranks it.
+    const int target = e->targets[lower] - task->column;
+    const float bar = target >= g->n ? nextafter(target_logit, -INFINITY) : target_logit;
+    float4 totals[2] = {0, 0};
+    FOR_COLUMNS (i, 4, 1, g->n) {
+      const float logit = sums[i / 2 * 4 + lower * 2 + i % 2],
+                  bits = fma(logit, M_LOG2E_F, -maximum * M_LOG2E_F);
+      const float weight = exp2_ftz(bits);
+      totals[i % 2].xyz = (float3)(totals[i % 2].x + weight, fma(weight, bits, totals[i % 2].y),
+                                   totals[i % 2].z + one_if_greater(logit, bar));
+    }
+    float4 total = (totals[0] + totals[1]) * (float4)(1, M_LN2_F, 1, 0);
+    if (target >= 0 && target < g->n) {
+      FOR_COLUMNS (i, 4, 1, g->n) {
+        if (sums[i / 2 * 4 + lower * 2 + i % 2] == target_logit & i / 2 * 8 + i % 2 < target - LANE % 4 * 2)
+          total.z += 1;
+      }
+    }
+    total = lanes_sum(total, 4, 0);
+    if (LANE % 4 == 0 && row + 8 * lower < p->rows)
+      p->stats[(size_t)(row + 8 * lower) * CEIL(LOGITS, g->n) + task->column / g->n] =
+          stats_of(maximum, total);
+  }
 }
 
 // The main loop. It keeps one step's wgmmas running while it waits for the next buffer.
-INLINE void multiply_tile(float sums[M_TILES][TILE_COLUMNS / 2], int n, int steps, int tile_row,
-                          bool passes_turn, Pipeline *pipeline) {
-  UNROLL
-  for (int m = 0; m < M_TILES; m++)
-    pin_sums(sums[m], n);
+INLINE void multiply_tile(float *sums, int n, int steps, Pipeline *pipeline) {
+  pin_sums(sums, n);
   int step = 0;
 #pragma unroll 1
   do { // a path around the loop would make the assembler serialise the wgmmas
@@ -170,78 +253,53 @@ INLINE void multiply_tile(float sums[M_TILES][TILE_COLUMNS / 2], int n, int step
     const ulong buffer = describe(stage_buffer(pipeline, stage));
     wgmma_begin();
     UNROLL
-    for (int k = 0; k < 4; k++) {
-      UNROLL
-      for (int m = 0; m < M_TILES; m++)
-        wgmma(sums[m], n, further(buffer, (tile_row + m * 64) * 128 + k * 32),
-              further(buffer, TILE_ROWS * 128 + k * 32));
-    }
+    for (int k = 0; k < 4; k++)
+      wgmma(sums, n, further(buffer, pipeline->warpgroup * 64 * 128 + k * 32),
+            further(buffer, TILE_ROWS * 128 + k * 32));
     wgmma_commit();
     WGMMA_WAIT(1);
     if (step > 0)
-      release_stage(pipeline, stage - 1, READERS);
+      release_stage(pipeline, stage - 1);
   } while (++step < steps);
-  if (passes_turn)
-    named_arrive(TURN_BARRIER + 1 - pipeline->warpgroup, 2 * WARPGROUP);
   WGMMA_WAIT(0);
-  release_stage(pipeline, pipeline->passed - 1, READERS);
-  UNROLL
-  for (int m = 0; m < M_TILES; m++)
-    pin_sums(sums[m], n);
+  release_stage(pipeline, pipeline->passed - 1);
+  pin_sums(sums, n);
 }
 
-INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, Pipeline *pipeline) {
-  const int tasks = gemm_tasks(p, g, op), tile_row = PING_PONG ? 0 : pipeline->warpgroup * M_TILES * 64;
+INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, Pipeline *pipeline) {
 #pragma unroll 1
-  for (int index = get_group_id(0), turn = 0; index < tasks; index += GROUP_COUNT, turn++) {
-    if (PING_PONG && turn % 2 != pipeline->warpgroup) {
-      pipeline->passed += depth_of(op) / 64;
-      continue;
-    }
-    const GemmTask task = gemm_task(p, g, op, index);
-    const int row = task.row + tile_row + WARP % 4 * 16 + LANE / 4;
-
-    float sums[M_TILES][TILE_COLUMNS / 2];
-    uint2 places[M_TILES];
-    UNROLL
-    for (int m = 0; m < M_TILES; m++) {
-      FOR_COLUMNS (i, 2, 1, g->n)
-        sums[m][i] = 0;
-      if (task.split == 0)
-        start_sums(sums[m], p, g, op, &task, row + m * 64);
-      places[m] = op == QKV ? (uint2)(kv_place(p, row + m * 64), kv_place(p, row + m * 64 + 8)) : 0;
-    }
-
-    // An mbarrier tells only its present phase from the last, so a consumer may not wait
-    // for its buffers before the other has had all of its own.
-    if (PING_PONG && turn > 0)
-      named_sync(TURN_BARRIER + pipeline->warpgroup, 2 * WARPGROUP);
-    multiply_tile(sums, g->n, task.end_step - task.first_step, tile_row,
-                  PING_PONG && index + GROUP_COUNT < tasks, pipeline);
-
-    UNROLL
-    for (int m = 0; m < M_TILES; m++) {
-      if (op == LOGIT_STATS)
-        store_stats(sums[m], p, g, &task, row + m * 64);
-      else if (adds_residual(op))
-        store_floats(sums[m], p, g, op, &task, row + m * 64);
-      else
-        store_halves(sums[m], p, g, op, &task, row + m * 64, places[m], pipeline);
-    }
+  for (; task.steps > 0; task = next_gemm_task(p, g, op, &task)) {
+    const int row = task.row + WARP * 16 + LANE / 4;
+    EpilogueInputs e;
+    load_epilogue_inputs(&e, p, g, op, &task, row);
+    float sums[TILE_COLUMNS / 2];
+    FOR_COLUMNS (i, 2, 1, g->n)
+      sums[i] = 0;
+    multiply_tile(sums, g->n, task.steps, pipeline);
+    if (op == LOGIT_STATS)
+      store_stats(sums, &e, p, g, &task, row);
+    else if (op == QKV)
+      store_qkv(sums, &e, p, g, &task, row, pipeline);
+    else if (op == UP)
+      store_intermediate(sums, &e, g, &task, pipeline);
+    else
+      store_residual(sums, &e, p, g, &task, pipeline);
   }
 }
 
 // g.n sizes a consumer's registers, so its code is compiled once for each value.
-#define CONSUME_IF(columns)            \
-  else if (g.n == columns) {           \
-    g.n = columns;                     \
-    consume_gemm(p, &g, op, pipeline); \
+// UP's boxes of results are 64 columns wide.
+#define CONSUME_IF(columns)                                     \
+  else if (g.n == columns && (op != UP || columns % 64 == 0)) { \
+    g.n = columns;                                              \
+    consume_gemm(p, &g, op, first, pipeline);                   \
   }
 
-INLINE void gemm(int role, const Matmul *p, Gemm g, int op, Pipeline *pipeline) {
+// `first` is the group's first_gemm_task, which can be worked out before the inputs exist.
+INLINE void gemm(int role, const Matmul *p, Gemm g, int op, GemmTask first, Pipeline *pipeline) {
   if (role == PRODUCER) {
     if (issues_copies())
-      produce_gemm(p, &g, op, pipeline);
+      produce_gemm(p, &g, op, first, pipeline);
   }
   TILE_WIDTHS(CONSUME_IF)
 }

@@ -1,5 +1,5 @@
 // Warp specialisation on Hopper: a group is two consumer warpgroups, which compute,
-// and a producer warpgroup, whose first warp feeds them by TMA.
+// and a producer warpgroup, whose last warp feeds them by TMA.
 //
 // They meet in a ring of STAGES buffers in local memory. Each buffer has two mbarriers:
 // `full` completes when its copies have arrived, and `empty` when all its readers are
@@ -12,19 +12,18 @@
 #define CONSUMER_WARPS 8
 
 #define STAGE_BYTES ((TILE_ROWS + TILE_COLUMNS) * 128) // a GEMM's inputs and weights, 64 deep
-#define STAGING_BYTES 1024                             // for each consumer warp's own use
+#define STAGING_BYTES 4096                             // for each consumer warp's own use
 #define BARRIER_BYTES 128
 #define STAGES ((227 * 1024 - CONSUMER_WARPS * STAGING_BYTES - BARRIER_BYTES) / STAGE_BYTES)
 #define LOCAL_BYTES (STAGES * STAGE_BYTES + CONSUMER_WARPS * STAGING_BYTES + BARRIER_BYTES)
 
-// Named barriers, one of each for each consumer.
-#define TURN_BARRIER 1
-#define WARPGROUP_BARRIER 3
+#define WARPGROUP_BARRIER 1 // the first of two named barriers, one for each consumer
 
 typedef struct {
   uint memory;   // the address of the first buffer
   uint passed;   // buffers so far; the present one is passed % STAGES
   int warpgroup; // 0 or 1 for a consumer
+  uint boxes;    // of results, that the warp has sent
 } Pipeline;
 
 INLINE uint stage_buffer(const Pipeline *pipeline, uint stage) {
@@ -56,14 +55,14 @@ INLINE Pipeline start_pipeline(void) {
 // its registers, which the assembler allows only where the roles never join again.
 #define RUN_ROLES(pipeline, produce, consume) \
   if ((pipeline).warpgroup == 2) {            \
-    LOWER_REGISTERS(24);                      \
+    LOWER_REGISTERS(40);                      \
     produce;                                  \
   } else {                                    \
-    RAISE_REGISTERS(240);                     \
+    RAISE_REGISTERS(232);                     \
     consume;                                  \
   }
 
-INLINE bool issues_copies(void) { return warp_uniform(WARP) == CONSUMER_WARPS; }
+INLINE bool issues_copies(void) { return warp_uniform(WARP) == WARPS - 1; }
 
 // The producer's warp waits until the next buffer is empty, says how many bytes it will
 // copy there, and returns that stage.
@@ -83,10 +82,10 @@ INLINE uint await_stage(Pipeline *pipeline) {
   return stage;
 }
 
-// A consumer is done with a buffer that `readers` consumers read, 1 or 2.
-INLINE void release_stage(const Pipeline *pipeline, uint stage, int readers) {
+// A consumer is done with a buffer.
+INLINE void release_stage(const Pipeline *pipeline, uint stage) {
   if (LANE == 0)
-    mbarrier_arrive(empty_barrier(pipeline, stage), 2 / readers);
+    mbarrier_arrive(empty_barrier(pipeline, stage));
 }
 
 // Takes four pairs of f16 that are 8 columns apart, as wgmma leaves them, and returns 8
@@ -105,4 +104,7 @@ INLINE uint4 gather_columns(const Pipeline *pipeline, int lower, uint4 pairs) {
 #define MAP_WEIGHTS 5
 #define MAP_QUERIES 10
 #define MAP_KV 11
-#define MAPS 12
+#define MAP_RESIDUAL 12 // this and the next two take results, in boxes of a warp's 16 rows
+#define MAP_PARTIALS 13
+#define MAP_INTERMEDIATE 14
+#define MAPS 15

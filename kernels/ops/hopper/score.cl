@@ -3,10 +3,10 @@
 
 INLINE void run_score(int role, const Matmul *p, const Gemm *g, Pipeline *pipeline) {
   if (role == PRODUCER && issues_copies()) {
-    acquire_tensor_map(g->inputs);
-    acquire_tensor_map(g->weights);
+    acquire_tensor_map(g->maps + inputs_map(LM_HEAD));
+    acquire_tensor_map(g->maps + weights_map(LM_HEAD));
   }
-  gemm(role, p, *g, LOGIT_STATS, pipeline);
+  gemm(role, p, *g, LOGIT_STATS, first_gemm_task(p, g, LOGIT_STATS), pipeline);
 }
 
 // `maps` are those that prompt_phases wrote for this cycle, and read `normed` and `master`.
@@ -17,7 +17,6 @@ KERNEL void score_stats(int first, int count, global const Plan *plan, global co
   Pipeline pipeline = start_pipeline();
   const Matmul p = {plan, first + count, .picks = plan_picks(plan), .target_logits = target_logits - first,
                     .stats = stats - (size_t)first * CEIL(LOGITS, TILE_COLUMNS)};
-  const Gemm g = {first, TILE_COLUMNS, 1, maps + MAP_INPUTS + LM_HEAD - QKV,
-                  maps + MAP_WEIGHTS + LM_HEAD - QKV};
+  const Gemm g = {first, TILE_COLUMNS, 1, maps};
   RUN_ROLES(pipeline, run_score(PRODUCER, &p, &g, &pipeline), run_score(CONSUMER, &p, &g, &pipeline))
 }

@@ -170,8 +170,6 @@ func hopperSpace() []Setting {
 	return []Setting{
 		// Whether to use it. With 0 the card runs the mma.sync kernels, as others do.
 		{"hopper", Prefill, 1, []int{0, 1}},
-		// The most rows for its cooperative GEMM. Larger cycles take the ping-pong one.
-		{"hopper_rows", Prefill, 2048, []int{1024, 2048, 4096}},
 	}
 }
 
