@@ -43,7 +43,7 @@ func distribution(c arch.Config, t arch.Tensor) (mean, deviation float64) {
 		return 0, 0.5 * unit
 	case t.Part == arch.Gain && t.Layer == arch.LMHead:
 		return 5, 1.25
-	case t.Part == arch.Gain:
+	case t.Part == arch.Gain, t.Part == arch.QueryGain, t.Part == arch.KeyGain:
 		return 1, 0.25
 	case t.Part != arch.Weight:
 		return 0, 0.1

@@ -27,9 +27,10 @@ type Tier int
 
 // The tiers.
 const (
-	Normal Tier = iota // small models and every case, for CI
-	Tiny               // a few rows through every kernel, for a simulator such as Oclgrind
-	Large              // GPT-2's own widths, context and vocabulary, for a GPU
+	Normal   Tier = iota // small models and every case, for CI
+	Tiny                 // a few rows through every kernel, for a simulator such as Oclgrind
+	Large                // GPT-2's own widths, context and vocabulary, for a GPU
+	Families             // small models with the switches of the other families
 )
 
 // Options choose what is run. The zero value is the whole Normal tier.

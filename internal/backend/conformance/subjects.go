@@ -47,6 +47,22 @@ func subjects(tier Tier) []subject {
 			{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, f32, rangeCases()[:1]},
 			{"first_block", odd, random, backend.Config{Slots: 4, Blocks: 1}, 0, f32, rangeCases()[:1]},
 		}
+	case Families:
+		slots := backend.Config{Slots: 42}
+		llama := asLlama(shape(72, 6, 101, 2, 331, 150), 2)
+		llama.Rotary.Factor, llama.Rotary.OriginalContext, llama.Rotary.LowTurns, llama.Rotary.HighTurns = 8, 64, 1, 4
+		qwen := asLlama(shape(50, 4, 64, 2, 97, 150), 1)
+		qwen.HeadWidth, qwen.Rotary.Width, qwen.QKNorm, qwen.NoQKVBias = 128, 128, true, false
+		qwen.Window = model.Window{Size: 37, FirstBlock: 1}
+		neox := shape(160, 2, 200, 3, 97, 200)
+		neox.Activation, neox.UntiedHead, neox.ParallelResidual = model.GELUErf, true, true
+		neox.Rotary, neox.Window = model.Rotary{Width: 20, Base: 100, Factor: 2}, model.Window{Size: 70, Every: 2}
+		return []subject{
+			{"llama", llama, random, slots, 0, all, shapeOnly},
+			{"qwen", qwen, random, slots, 0, f16, shapeOnly},
+			{"neox", neox, random, slots, 0, f16, shapeOnly},
+			{"last_neox_blocks", neox, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, f16, rangeCases()},
+		}
 	case Large:
 		small := shape(768, 12, 3072, 2, 50257, 1024)
 		slots := backend.Config{Slots: 66}
@@ -97,5 +113,12 @@ func shape(width, heads, inner, blocks, vocab, context int) model.Config {
 
 func awkward(c model.Config) model.Config {
 	c.Activation, c.ScaleByBlock, c.Epsilon = model.GELUErf, true, 1e-3
+	return c
+}
+
+func asLlama(c model.Config, kvHeads int) model.Config {
+	c.KVHeads, c.Rotary = kvHeads, model.Rotary{Width: c.HeadSize(), Base: 10000}
+	c.RMSNorm, c.GatedMLP, c.Activation = true, true, model.SiLU
+	c.NoQKVBias, c.NoProjectionBias, c.NoMLPBias = true, true, true
 	return c
 }

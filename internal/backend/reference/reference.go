@@ -1,4 +1,4 @@
-// Package reference is GPT-2's forward pass in float64, written to be read. It
+// Package reference is the forward pass in float64, written to be read. It
 // is what tests hold the back ends to, so it shares no arithmetic with them.
 package reference
 
@@ -24,10 +24,10 @@ type Model struct {
 type (
 	matrix [][]float32 // [out][in]
 	layer  struct {
-		weight matrix // one row for a norm
-		bias   []float32
+		weight matrix    // one row for a norm
+		bias   []float32 // nil if there is none
 	}
-	block struct{ norm1, qkv, projection, norm2, up, down layer }
+	block struct{ norm1, qkv, queryNorm, keyNorm, projection, norm2, up, down layer }
 )
 
 // Load reads all of a checkpoint's weights.
@@ -38,20 +38,32 @@ func Load(c *model.Checkpoint) (*Model, error) {
 		errs = append(errs, err)
 		return m
 	}
-	pair := func(name string) layer {
+	config := c.Config()
+	load := func(name string, noBias bool) layer {
+		if noBias {
+			return layer{weight: tensor(name + ".weight")}
+		}
 		return layer{tensor(name + ".weight"), slices.Concat(tensor(name + ".bias")...)}
 	}
-	m := &Model{config: c.Config(), tokens: tensor("wte.weight"), positions: tensor("wpe.weight"), lastNorm: pair("ln_f")}
+	m := &Model{config: config, tokens: tensor("wte.weight"), lastNorm: load("ln_f", config.RMSNorm)}
+	if config.Rotary.Width == 0 {
+		m.positions = tensor("wpe.weight")
+	}
 	m.lmHead = m.tokens
 	if m.config.UntiedHead {
 		m.lmHead = tensor("lm_head.weight")
 	}
 	for b := range m.config.Blocks {
 		h := fmt.Sprintf("h.%d.", b)
-		m.blocks = append(m.blocks, block{
-			pair(h + "ln_1"), pair(h + "attn.c_attn"), pair(h + "attn.c_proj"),
-			pair(h + "ln_2"), pair(h + "mlp.c_fc"), pair(h + "mlp.c_proj"),
-		})
+		next := block{
+			norm1: load(h+"ln_1", config.RMSNorm), qkv: load(h+"attn.c_attn", config.NoQKVBias),
+			projection: load(h+"attn.c_proj", config.NoProjectionBias),
+			norm2:      load(h+"ln_2", config.RMSNorm), up: load(h+"mlp.c_fc", config.NoMLPBias), down: load(h+"mlp.c_proj", config.NoMLPBias),
+		}
+		if config.QKNorm {
+			next.queryNorm, next.keyNorm = load(h+"attn.q_norm", true), load(h+"attn.k_norm", true)
+		}
+		m.blocks = append(m.blocks, next)
 	}
 	return m, errors.Join(errs...)
 }
@@ -76,8 +88,11 @@ type State struct {
 	Stream [][]float64 // [b] enters block b; the last entry leaves the last block
 	Hidden []float64   // after the last norm
 
-	qkv [][]float64 // for each block: query, key and value, end to end
+	attention []heads // for each block
 }
+
+// heads holds one position's queries, keys and values, a slice for each head.
+type heads struct{ queries, keys, values [][]float64 }
 
 // Next returns the state of a token that follows s, or starts a sequence if s is
 // nil. [Model.Forward] fills it in.
@@ -94,30 +109,80 @@ func (m *Model) Forward(states []*State) {
 	for i, s := range states {
 		x[i] = make([]float64, m.config.Width)
 		for c := range x[i] {
-			x[i][c] = float64(m.tokens[s.Token][c]) + float64(m.positions[s.Position][c])
+			x[i][c] = float64(m.tokens[s.Token][c])
+			if m.positions != nil {
+				x[i][c] += float64(m.positions[s.Position][c])
+			}
 		}
 	}
 	for b, block := range m.blocks {
-		for i, qkv := range block.qkv.apply(m.norm(block.norm1, x)) {
+		for i, qkv := range block.qkv.apply(m.norm(block.norm1, x, m.config.RMSNorm)) {
 			states[i].Stream = append(states[i].Stream, x[i])
-			states[i].qkv = append(states[i].qkv, qkv)
+			states[i].attention = append(states[i].attention, m.split(&block, qkv, states[i].Position))
 		}
 		attended := make([][]float64, len(states))
 		parallel(len(states), func(i int) { attended[i] = m.attend(b, states[i]) })
+		input := x
 		x = add(block.projection.apply(attended), x)
 
-		inner := block.up.apply(m.norm(block.norm2, x))
-		for _, row := range inner {
-			for c, v := range row {
-				row[c] = activate(m.config.Activation, v)
-			}
+		if !m.config.ParallelResidual {
+			input = x
+		}
+		inner := block.up.apply(m.norm(block.norm2, input, m.config.RMSNorm))
+		for i := range inner {
+			inner[i] = m.hiddenLayer(inner[i])
 		}
 		x = add(block.down.apply(inner), x)
 	}
-	for i, hidden := range m.norm(m.lastNorm, x) {
+	for i, hidden := range m.norm(m.lastNorm, x, m.config.RMSNorm) {
 		states[i].Stream = append(states[i].Stream, x[i])
 		states[i].Hidden = hidden
 	}
+}
+
+// split cuts a row of the QKV matmul into heads, with QK norm and rotary positions applied.
+func (m *Model) split(b *block, qkv []float64, position int) heads {
+	all := slices.Collect(slices.Chunk(qkv, m.config.HeadSize()))
+	queries, keysAndValues := all[:m.config.Heads], all[m.config.Heads:]
+	h := heads{queries, keysAndValues[:len(keysAndValues)/2], keysAndValues[len(keysAndValues)/2:]}
+	if m.config.QKNorm {
+		h.queries, h.keys = m.norm(b.queryNorm, h.queries, true), m.norm(b.keyNorm, h.keys, true)
+	}
+	for pair := range m.config.Rotary.Width / 2 {
+		sin, cos := math.Sincos(float64(position) * frequency(m.config.Rotary, pair))
+		for _, head := range slices.Concat(h.queries, h.keys) {
+			x, y := head[2*pair], head[2*pair+1]
+			head[2*pair], head[2*pair+1] = x*cos-y*sin, x*sin+y*cos
+		}
+	}
+	return h
+}
+
+// frequency returns the radians that a rotary pair turns for each position.
+func frequency(r model.Rotary, pair int) float64 {
+	f := 1 / math.Pow(r.Base, float64(2*pair)/float64(r.Width))
+	turns := float64(r.OriginalContext) / (2 * math.Pi / f)
+	switch {
+	case r.Factor == 0, r.OriginalContext > 0 && turns > r.HighTurns:
+		return f
+	case r.OriginalContext == 0, turns < r.LowTurns:
+		return f / r.Factor
+	}
+	smooth := (turns - r.LowTurns) / (r.HighTurns - r.LowTurns)
+	return (1-smooth)*f/r.Factor + smooth*f
+}
+
+// hiddenLayer turns a row of the MLP's first matmul into the inputs of its second.
+func (m *Model) hiddenLayer(row []float64) []float64 {
+	out := make([]float64, m.config.Inner)
+	for c := range out {
+		if m.config.GatedMLP {
+			out[c] = activate(m.config.Activation, row[2*c]) * row[2*c+1]
+		} else {
+			out[c] = activate(m.config.Activation, row[c])
+		}
+	}
+	return out
 }
 
 // Logits returns the logits of the token after each computed state.
@@ -126,7 +191,7 @@ func (m *Model) Logits(states []*State) [][]float64 {
 	for i, s := range states {
 		hidden[i] = s.Hidden
 	}
-	return layer{m.lmHead, make([]float32, len(m.lmHead))}.apply(hidden)
+	return layer{weight: m.lmHead}.apply(hidden)
 }
 
 // LogSumExp returns what to take from logits to make them log-probabilities.
@@ -140,7 +205,7 @@ func LogSumExp(logits []float64) float64 {
 
 // attend returns every head's average of the values up to s, in block b.
 func (m *Model) attend(b int, s *State) []float64 {
-	width, size := m.config.Width, m.config.Width/m.config.Heads
+	own, size := s.attention[b], m.config.HeadSize()
 	divisor := 1.0
 	if !m.config.UnscaledAttention {
 		divisor *= math.Sqrt(float64(size))
@@ -148,33 +213,46 @@ func (m *Model) attend(b int, s *State) []float64 {
 	if m.config.ScaleByBlock {
 		divisor *= float64(b + 1)
 	}
-	out := make([]float64, width)
-	scores := make([]float64, s.Position+1)
-	for head := 0; head < width; head += size {
-		for past := s; past != nil; past = past.Before {
-			score, key := 0.0, past.qkv[b][width+head:]
-			for c, q := range s.qkv[b][head : head+size] {
+	seen := s.Position + 1
+	if w := m.config.Window; w.Size > 0 && b >= w.FirstBlock && (w.Every == 0 || (b-w.FirstBlock)%w.Every == 0) {
+		seen = min(seen, w.Size)
+	}
+	pasts := make([]*heads, 0, seen)
+	for past := s; len(pasts) < seen; past = past.Before {
+		pasts = append(pasts, &past.attention[b])
+	}
+
+	out := make([]float64, len(own.queries)*size)
+	scores := make([]float64, seen)
+	for head, query := range own.queries {
+		shared := head / (len(own.queries) / len(own.keys)) // its head of keys and values
+		for i, past := range pasts {
+			score, key := 0.0, past.keys[shared]
+			for c, q := range query {
 				score += q * key[c]
 			}
-			scores[past.Position] = score / divisor
+			scores[i] = score / divisor
 		}
 		total := LogSumExp(scores)
-		for past := s; past != nil; past = past.Before {
-			share := math.Exp(scores[past.Position] - total)
-			for c, v := range past.qkv[b][2*width+head:][:size] {
-				out[head+c] += share * v
+		for i, past := range pasts {
+			share := math.Exp(scores[i] - total)
+			for c, v := range past.values[shared] {
+				out[head*size+c] += share * v
 			}
 		}
 	}
 	return out
 }
 
-func (m *Model) norm(l layer, rows [][]float64) [][]float64 {
+// norm is LayerNorm, or RMSNorm if rms is set.
+func (m *Model) norm(l layer, rows [][]float64, rms bool) [][]float64 {
 	out := make([][]float64, len(rows))
 	for i, row := range rows {
 		var mean, variance float64
-		for _, v := range row {
-			mean += v / float64(len(row))
+		if !rms {
+			for _, v := range row {
+				mean += v / float64(len(row))
+			}
 		}
 		for _, v := range row {
 			variance += (v - mean) * (v - mean) / float64(len(row))
@@ -182,10 +260,17 @@ func (m *Model) norm(l layer, rows [][]float64) [][]float64 {
 		deviation := math.Sqrt(variance + m.config.Epsilon)
 		out[i] = make([]float64, len(row))
 		for c, v := range row {
-			out[i][c] = (v-mean)/deviation*float64(l.weight[0][c]) + float64(l.bias[c])
+			out[i][c] = (v-mean)/deviation*float64(l.weight[0][c]) + l.biasOf(c)
 		}
 	}
 	return out
+}
+
+func (l layer) biasOf(output int) float64 {
+	if l.bias == nil {
+		return 0
+	}
+	return float64(l.bias[output])
 }
 
 // apply returns weight × row + bias for each row.
@@ -198,7 +283,7 @@ func (l layer) apply(rows [][]float64) [][]float64 {
 	parallel((len(l.weight)+band-1)/band, func(n int) {
 		for i, row := range rows {
 			for o := n * band; o < min((n+1)*band, len(l.weight)); o++ {
-				out[i][o] = dot(l.weight[o], row) + float64(l.bias[o])
+				out[i][o] = dot(l.weight[o], row) + l.biasOf(o)
 			}
 		}
 	})

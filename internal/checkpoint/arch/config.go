@@ -7,6 +7,7 @@
 package arch
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"reflect"
@@ -25,6 +26,14 @@ type Config struct {
 	UnscaledAttention, ScaleByBlock, UntiedHead bool
 
 	StartToken, EndToken int
+
+	KVHeads, HeadWidth int
+	Rotary             Rotary
+	Window             Window
+
+	RMSNorm, QKNorm, GatedMLP, ParallelResidual bool
+
+	NoQKVBias, NoProjectionBias, NoMLPBias bool
 }
 
 // Of returns the Config that a model.Config stands for.
@@ -41,7 +50,15 @@ func Convert[To any](config any) (to To) {
 }
 
 // HeadSize returns the width of one attention head.
-func (c Config) HeadSize() int { return c.Width / c.Heads }
+func (c Config) HeadSize() int {
+	if c.HeadWidth > 0 {
+		return c.HeadWidth
+	}
+	return c.Width / c.Heads
+}
+
+// KeyHeads returns the number of heads of keys, and of values.
+func (c Config) KeyHeads() int { return cmp.Or(c.KVHeads, c.Heads) }
 
 // Activation is the non-linearity of the MLP.
 type Activation int
@@ -90,8 +107,12 @@ func (c *Config) Validate(keys map[any]string) error {
 		}
 	}
 	switch {
-	case c.Width%c.Heads != 0:
+	case c.HeadWidth == 0 && c.Width%c.Heads != 0:
 		return weights.Invalid("%s is %d, which does not divide %s, %d", label("Heads", &c.Heads), c.Heads, label("Width", &c.Width), c.Width)
+	case c.HeadWidth < 0 || c.HeadWidth > MaxSize/c.Heads:
+		return weights.Invalid("%s is %d; it must be from 1 to %d", label("HeadWidth", &c.HeadWidth), c.HeadWidth, MaxSize/c.Heads)
+	case c.KVHeads < 0 || c.Heads%c.KeyHeads() != 0:
+		return weights.Invalid("%s is %d, which does not divide %s, %d", label("KVHeads", &c.KVHeads), c.KVHeads, label("Heads", &c.Heads), c.Heads)
 	case !(c.Epsilon >= 0 && c.Epsilon <= math.MaxFloat32):
 		return weights.Invalid("%s is %g; it must be finite and not negative", label("Epsilon", &c.Epsilon), c.Epsilon)
 	case c.Activation < 0 || c.Activation >= Activations:
@@ -99,5 +120,5 @@ func (c *Config) Validate(keys map[any]string) error {
 	case min(c.StartToken, c.EndToken) < -1 || max(c.StartToken, c.EndToken) >= c.Vocab:
 		return weights.Invalid("StartToken is %d and EndToken is %d; each must be -1 or an id below %d", c.StartToken, c.EndToken, c.Vocab)
 	}
-	return nil
+	return cmp.Or(c.Rotary.validate(c.HeadSize(), label), c.Window.validate(label))
 }

@@ -8,6 +8,10 @@ import (
 // table lists a model's tensors in the order of the forward pass, with a block's
 // only once. The names are the canonical ones, whatever a checkpoint's files call
 // them; a block's follow "h.N.". A matrix has a row for each output.
+//
+// QKV's rows are all heads of queries, then of keys, then of values; within a head, the
+// two values of a rotary pair are neighbours. In a gated MLP, Up's row 2i is the gate of
+// hidden value i, which takes the activation, and row 2i + 1 is what that multiplies.
 func (c Config) table() []Tensor {
 	var (
 		one       = Axis{Exact, 1, 1}
@@ -15,17 +19,22 @@ func (c Config) table() []Tensor {
 		vocab     = Axis{Vocabulary, 1, c.Vocab}
 		width     = Axis{Features, 1, c.Width}
 		inner     = Axis{Features, 1, c.Inner}
+		up        = inner
+		head      = Axis{Features, 1, c.HeadSize()}
 		heads     = Axis{Features, c.Heads, c.HeadSize()}
-		qkv       = Axis{Features, 3 * c.Heads, c.HeadSize()}
+		qkv       = Axis{Features, c.Heads + 2*c.KeyHeads(), c.HeadSize()}
 		lmHead    = HeadName
 	)
 	if !c.UntiedHead {
 		lmHead = "wte.weight"
 	}
+	if c.GatedMLP {
+		up = Axis{GatedFeatures, 1, 2 * c.Inner}
+	}
 	row := func(layer Layer, part Part, name string, rows, columns Axis) Tensor {
 		return Tensor{Role: Role{layer, part}, Name: name, Rows: rows, Columns: columns}
 	}
-	return []Tensor{
+	return slices.DeleteFunc([]Tensor{
 		row(Tokens, Weight, "wte.weight", vocab, width),
 		row(Positions, Weight, "wpe.weight", positions, width),
 
@@ -33,19 +42,34 @@ func (c Config) table() []Tensor {
 		row(QKV, Shift, "ln_1.bias", one, width),
 		row(QKV, Weight, "attn.c_attn.weight", qkv, width),
 		row(QKV, Bias, "attn.c_attn.bias", one, qkv),
+		row(QKV, QueryGain, "attn.q_norm.weight", one, head),
+		row(QKV, KeyGain, "attn.k_norm.weight", one, head),
 		row(Projection, Weight, "attn.c_proj.weight", width, heads),
 		row(Projection, Bias, "attn.c_proj.bias", one, width),
 		row(Up, Gain, "ln_2.weight", one, width),
 		row(Up, Shift, "ln_2.bias", one, width),
-		row(Up, Weight, "mlp.c_fc.weight", inner, width),
-		row(Up, Bias, "mlp.c_fc.bias", one, inner),
+		row(Up, Weight, "mlp.c_fc.weight", up, width),
+		row(Up, Bias, "mlp.c_fc.bias", one, up),
 		row(Down, Weight, "mlp.c_proj.weight", width, inner),
 		row(Down, Bias, "mlp.c_proj.bias", one, width),
 
 		row(LMHead, Gain, "ln_f.weight", one, width),
 		row(LMHead, Shift, "ln_f.bias", one, width),
 		row(LMHead, Weight, lmHead, vocab, width),
+	}, c.lacks)
+}
+
+// lacks reports whether a switch leaves a tensor out of the table.
+func (c Config) lacks(t Tensor) bool {
+	switch t.Part {
+	case Shift:
+		return c.RMSNorm
+	case QueryGain, KeyGain:
+		return !c.QKNorm
+	case Bias:
+		return [...]bool{QKV: c.NoQKVBias, Projection: c.NoProjectionBias, Up: c.NoMLPBias, Down: c.NoMLPBias}[t.Layer]
 	}
+	return t.Layer == Positions && c.Rotary.Width > 0
 }
 
 // HeadName is the name of an LM head that is not tied to the token embedding. The
@@ -88,10 +112,14 @@ const (
 	Shift             // the norm's bias
 	Weight
 	Bias
+	QueryGain // the weights of QK norm, which all heads share
+	KeyGain
 	Parts // their number
 )
 
-func (p Part) String() string { return [...]string{"gain", "shift", "weight", "bias"}[p] }
+func (p Part) String() string {
+	return [...]string{"gain", "shift", "weight", "bias", "query_gain", "key_gain"}[p]
+}
 
 // A Role says what a tensor is for.
 type Role struct {
@@ -114,9 +142,10 @@ type AxisKind int
 
 // The kinds of axis.
 const (
-	Exact      AxisKind = iota // rows that are only ever looked up
-	Features                   // inputs or outputs of a matmul, where zeros change nothing
-	Vocabulary                 // tokens, where the logits of padding must be masked
+	Exact         AxisKind = iota // rows that are only ever looked up
+	Features                      // inputs or outputs of a matmul, where zeros change nothing
+	GatedFeatures                 // two outputs for each input of the next matmul
+	Vocabulary                    // tokens, where the logits of padding must be masked
 )
 
 // A Tensor is a row of the table.

@@ -22,7 +22,7 @@ func RoundUp[N int | int64](n, step N) N { return (n + step - 1) / step * step }
 
 // PaddedSegment returns the length of one segment of an axis on the device.
 func PaddedSegment(a arch.Axis) int {
-	return RoundUp(a.SegmentSize, [...]int{arch.Exact: 1, arch.Features: 64, arch.Vocabulary: 128}[a.Kind])
+	return RoundUp(a.SegmentSize, [...]int{arch.Exact: 1, arch.Features: 64, arch.GatedFeatures: 128, arch.Vocabulary: 128}[a.Kind])
 }
 
 // Padded returns the length of an axis on the device.
