@@ -26,6 +26,18 @@ func TestConformance(t *testing.T) {
 	if testing.Short() {
 		options.Tier = conformance.Tiny
 	}
+	runOnEachISA(t, options)
+}
+
+func TestConformanceOfFamilies(t *testing.T) {
+	options := conformance.Options{Tier: conformance.Families, Answers: new(conformance.Answers)}
+	if testing.Short() {
+		options.Models, options.Precisions = []string{"llama", "qwen"}, []model.Precision{model.F16}
+	}
+	runOnEachISA(t, options)
+}
+
+func runOnEachISA(t *testing.T, options conformance.Options) {
 	for i, isa := range simd.Available() {
 		threads := []int{2, 3, 1, 5, 16}[i]
 		t.Run(fmt.Sprintf("%v,%d_threads", isa, threads), func(t *testing.T) {

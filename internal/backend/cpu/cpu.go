@@ -18,6 +18,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -42,6 +43,7 @@ const (
 // goroutine as one of its threads.
 type Backend struct {
 	config  model.Config
+	model   arch.Config // the same, with its tables
 	info    backend.Info
 	kernels *simd.Kernels
 	memory  memory
@@ -59,8 +61,10 @@ type Backend struct {
 	// cycle does not allocate.
 	cycle     *backend.Cycle
 	plan      plan
+	rotary    rotary
 	embedding embedding
 	matmulJob matmulJob
+	keyStore  keyStore
 	attention attention
 	selection selection
 
@@ -87,6 +91,7 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 	m := checkpoint.Config()
 	b := &Backend{
 		config:  m,
+		model:   arch.Of(m),
 		kernels: kernels,
 		pool:    newPool(threads),
 		slots:   make([]slot, config.Slots),
@@ -127,19 +132,22 @@ func (b *Backend) allocate(config backend.Config) error {
 	for i := range b.workers {
 		b.workers[i] = new(worker)
 	}
-	b.embedding.b, b.matmulJob.b, b.attention.b, b.selection.b = b, b, b, b
+	b.embedding.b, b.matmulJob.b, b.keyStore.b, b.attention.b, b.selection.b = b, b, b, b, b
+	b.plan.group, b.rotary.frequencies = m.Heads/b.cache.heads, b.model.Rotary.Frequencies()
+	b.attention.splitOut = rows{width: m.HeadSize(), stride: roundUp(m.HeadSize(), simd.Lanes)}
 	err := b.memory.carve(dense, func(a *arena) { b.cache.memory = a.bytes(int64(b.cache.pages) * b.info.PageBytes) })
 	if err != nil {
 		return err
 	}
 	return b.memory.carve(sparse, func(a *arena) {
 		b.residual = newRows(a, b.info.Rows, m.Width)
-		b.qkv = newRows(a, b.info.Rows, 3*m.Width+simd.Lanes) // a query may be read a little past its end
-		b.attentionOut = newRows(a, b.info.Rows, m.Width)
+		b.qkv = newRows(a, b.info.Rows, b.model.Matrix(arch.QKV, 0).Rows.Size())
+		b.attentionOut = newRows(a, b.info.Rows, m.Heads*m.HeadSize())
 		b.intermediate = newRows(a, b.info.Rows, m.Inner)
+		b.rotary.cos, b.rotary.sin = newRows(a, b.info.Rows, m.Rotary.Width), newRows(a, b.info.Rows, m.Rotary.Width)
 		b.selection.logits = newRows(a, logitRows(m), m.Vocab)
 		for _, w := range b.workers {
-			w.allocate(a, m, b.kernels.TileRows())
+			w.allocate(a, m, b.plan.group, b.kernels.TileRows())
 		}
 	})
 }

@@ -18,6 +18,7 @@ func (b *Backend) run(c *backend.Cycle) {
 		b.cache.copyPage(page.From, page.To)
 	}
 	b.plan.reset(c, b.slots)
+	b.rotary.set(b.plan.places)
 	rows := len(b.plan.places)
 
 	b.embed(rows, start)
@@ -37,8 +38,8 @@ func (b *Backend) run(c *backend.Cycle) {
 	b.cycle = nil
 }
 
-// embed starts the residual stream from the token and position embeddings, or in a
-// later stage from the output of the stage before.
+// embed starts the residual stream from the embeddings, or in a later
+// stage from the output of the stage before.
 func (b *Backend) embed(rows int, start time.Time) {
 	if b.weights.tokens != nil {
 		b.pool.run(&b.embedding, divideUp(rows, embedRows))
@@ -57,6 +58,7 @@ func (b *Backend) coil(i, rows int) {
 
 	start := b.now()
 	b.matmul(matmul{in: &b.residual, norm: &block.attentionNorm, weights: block.qkv, out: &b.qkv, rows: rows, epilogue: storeKV, block: i})
+	b.storeKeys(i, rows)
 	start = b.record(backend.QKV, block.index, start)
 
 	if b.weights.lmHead != nil && i == len(b.weights.blocks)-1 {
@@ -66,14 +68,20 @@ func (b *Backend) coil(i, rows int) {
 	b.attend(i)
 	start = b.record(backend.Attention, block.index, start)
 
-	b.matmul(matmul{in: &b.attentionOut, weights: block.projection, out: &b.residual, rows: rows, accumulate: true})
-	start = b.record(backend.Projection, block.index, start)
-
-	b.matmul(matmul{in: &b.residual, norm: &block.mlpNorm, weights: block.up, out: &b.intermediate, rows: rows, epilogue: activate})
-	start = b.record(backend.Up, block.index, start)
-
-	b.matmul(matmul{in: &b.intermediate, weights: block.down, out: &b.residual, rows: rows, accumulate: true})
-	b.record(backend.Down, block.index, start)
+	step := func(phase backend.Phase, m matmul) {
+		b.matmul(m)
+		start = b.record(phase, block.index, start)
+	}
+	projection := matmul{in: &b.attentionOut, weights: block.projection, out: &b.residual, rows: rows, accumulate: true}
+	up := matmul{in: &b.residual, norm: &block.mlpNorm, weights: block.up, out: &b.intermediate, rows: rows, epilogue: activate}
+	if b.config.ParallelResidual { // the MLP reads the residual stream before attention adds to it
+		step(backend.Up, up)
+		step(backend.Projection, projection)
+	} else {
+		step(backend.Projection, projection)
+		step(backend.Up, up)
+	}
+	step(backend.Down, matmul{in: &b.intermediate, weights: block.down, out: &b.residual, rows: rows, accumulate: true})
 }
 
 // logit applies the last norm and the LM head to the rows of as many picks as fit,
@@ -136,6 +144,9 @@ func (e *embedding) do(_, task int) {
 	for row := task * embedRows; row < min((task+1)*embedRows, len(b.plan.places)); row++ {
 		at, x := b.plan.places[row], b.residual.row(row)
 		b.weights.tokens.row(x, int(at.token))
+		if b.weights.positions == nil {
+			continue
+		}
 		for i, v := range b.weights.positions[int(at.position)*len(x):][:len(x)] {
 			x[i] += v
 		}

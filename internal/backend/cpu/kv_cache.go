@@ -5,6 +5,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/cpu/simd"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 	"github.com/gptpipe/gptpipe/model"
 )
@@ -12,7 +13,7 @@ import (
 // A page's positions are the lanes of a panel.
 const _ = uint(backend.PageSize-simd.PagePositions) + uint(simd.PagePositions-backend.PageSize)
 
-// A kvCache is the memory of the paged KV cache, as [page][block][head], so that
+// A kvCache is the memory of the paged KV cache, as [page][block][KV head], so that
 // the pages in use can lie in a few of the system's huge pages. One head's part of
 // a page, a head page, is packed as the panels that attention multiplies by:
 //
@@ -32,7 +33,7 @@ type kvCache struct {
 
 func newKVCache(m model.Config, config backend.Config) kvCache {
 	first, end := config.Range(m)
-	c := kvCache{format: simd.Format(quant.Format(config.Weights).Unquantised()), blocks: end - first, heads: m.Heads}
+	c := kvCache{format: simd.Format(quant.Format(config.Weights).Unquantised()), blocks: end - first, heads: arch.Of(m).KeyHeads()}
 	c.keyDepth = c.format.Depth(m.HeadSize())
 	c.keyBytes = c.format.PanelBytes(c.keyDepth)
 	c.valuePanelBytes = c.format.PanelBytes(backend.PageSize)
@@ -70,19 +71,30 @@ func (c *kvCache) copyPage(from, to int32) {
 // storeKV is the QKV matmul's epilogue. It moves the keys and values among a strip
 // of outputs to their pages.
 func (b *Backend) storeKV(w *worker, block, firstRow, endRow, column int) {
-	c, width, headSize := &b.cache, b.config.Width, b.config.HeadSize()
-	end := min(column+simd.Strip, 3*width)
-	for column = max(column, width); column < end; {
-		head, from := column%width/headSize, column%headSize
-		n, isKey := min(headSize-from, end-column), column < 2*width
-		headPages := c.headPages(block, head)
+	firstHead := b.config.Heads
+	if b.keysSpanStrips() {
+		firstHead += b.cache.heads
+	}
+	b.store(w, block, firstRow, endRow, max(column, firstHead*b.config.HeadSize()), min(column+simd.Strip, b.qkv.width))
+}
+
+// store moves some of the QKV matmul's columns to their pages, and rotates those that are keys.
+func (b *Backend) store(w *worker, block, firstRow, endRow, column, end int) {
+	c, headSize := &b.cache, b.config.HeadSize()
+	for column < end {
+		head, from := column/headSize-b.config.Heads, column%headSize
+		n, isKey := min(headSize-from, end-column), head < c.heads
+		headPages := c.headPages(block, head%c.heads)
 		for row := firstRow; row < endRow; row++ {
 			at := b.plan.places[row]
 			headPage, src := c.headPage(headPages, at.page), b.qkv.from(row, column)[:n]
+			if isKey {
+				b.rotary.rotate(b.kernels, src, row, from)
+			}
 			if c.format == simd.F32 {
 				storeIn(simd.Reinterpret[float32](headPage), c.keyDepth, isKey, int(at.position), from, src)
 			} else {
-				b.kernels.ToF16(w.halves[:], src)
+				b.kernels.ToF16(w.halves, src)
 				storeIn(simd.Reinterpret[uint16](headPage), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
 			}
 		}

@@ -1,6 +1,7 @@
 package cpu
 
 import (
+	"slices"
 	"sync/atomic"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -12,7 +13,7 @@ import (
 
 // load packs the weights of the back end's blocks, on all workers.
 func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) error {
-	l := &loader{checkpoint: checkpoint, model: arch.Of(b.config), precision: config.Weights, kernels: b.kernels}
+	l := &loader{checkpoint: checkpoint, model: b.model, precision: config.Weights, kernels: b.kernels}
 	err := b.memory.carve(dense, func(a *arena) {
 		l.arena, l.pieces = a, l.pieces[:0]
 		b.weights = l.layOut(config.Range(b.config))
@@ -54,8 +55,9 @@ type loader struct {
 type piece struct {
 	name   string
 	plain  []float32
+	gated  bool // plain is the bias of a gated matrix
 	matrix *matrix
-	strip  int
+	strip  int // the first of matrix.taskStrips
 }
 
 func (l *loader) layOut(first, end int) weights {
@@ -69,6 +71,8 @@ func (l *loader) layOut(first, end int) weights {
 			index:         i,
 			attentionNorm: l.norm(arch.QKV, i),
 			qkv:           l.matrix(arch.QKV, i),
+			queryNorm:     norm{gain: l.plain(arch.QKV, arch.QueryGain, i, 0)},
+			keyNorm:       norm{gain: l.plain(arch.QKV, arch.KeyGain, i, 0)},
 			projection:    l.matrix(arch.Projection, i),
 			mlpNorm:       l.norm(arch.Up, i),
 			up:            l.matrix(arch.Up, i),
@@ -93,7 +97,7 @@ func (l *loader) plain(layer arch.Layer, part arch.Part, block, padded int) []fl
 	}
 	size := t.Rows.Size() * t.Columns.Size()
 	values := l.arena.floats(max(size, padded))
-	l.pieces = append(l.pieces, piece{name: t.Name, plain: values[:min(size, len(values))]})
+	l.pieces = append(l.pieces, piece{name: t.Name, plain: values[:min(size, len(values))], gated: t.Columns.Kind == arch.GatedFeatures})
 	return values
 }
 
@@ -103,12 +107,13 @@ func (l *loader) norm(layer arch.Layer, block int) norm {
 
 func (l *loader) matrix(layer arch.Layer, block int) *matrix {
 	t, f := l.model.Matrix(layer, block), simd.Format(l.precision)
-	m := &matrix{format: f, inputs: t.Columns.Size(), depth: f.Depth(t.Columns.Size()), strips: divideUp(t.Rows.Size(), simd.Strip)}
+	m := &matrix{format: f, inputs: t.Columns.Size(), depth: f.Depth(t.Columns.Size()), gated: t.Rows.Kind == arch.GatedFeatures}
+	m.strips = roundUp(divideUp(t.Rows.Size(), simd.Strip), m.taskStrips())
 	m.panelBytes = f.PanelBytes(m.depth)
 	for i := range m.planes {
 		m.planes[i] = l.arena.bytes(int64(m.strips) * int64(m.panelBytes))
 	}
-	for strip := range m.strips {
+	for strip := 0; strip < m.strips; strip += m.taskStrips() {
 		l.pieces = append(l.pieces, piece{name: t.Name, matrix: m, strip: strip})
 	}
 	m.bias = l.plain(layer, arch.Bias, block, m.strips*simd.Strip)
@@ -147,24 +152,41 @@ func (l *loader) read(p *piece, buffer *[]float32) error {
 	}
 	m := p.matrix
 	if m == nil {
-		return tensor.ReadRows(p.plain, 0, model.F32)
+		err := tensor.ReadRows(p.plain, 0, model.F32)
+		if p.gated {
+			separateBias(p.plain)
+		}
+		return err
 	}
-	if len(*buffer) < simd.Strip*m.inputs {
-		*buffer = make([]float32, simd.Strip*m.inputs)
+	rows := m.taskStrips() * simd.Strip
+	if size := rows * m.inputs; len(*buffer) < size {
+		*buffer = make([]float32, size)
 	}
 	outputs, _ := tensor.Shape()
 	first := p.strip * simd.Strip
-	values := (*buffer)[:min(simd.Strip, outputs-first)*m.inputs]
+	values := (*buffer)[:min(rows, outputs-first)*m.inputs]
 	if err := tensor.ReadRows(values, first, l.precision); err != nil {
 		return err
 	}
 	if m.columns.Mean != nil {
 		m.columns.Standardise(values)
 	}
-	for panel := p.strip * simd.Panels; len(values) > 0; panel++ {
-		n := min(simd.Lanes*m.inputs, len(values))
-		l.kernels.Pack(m.format, m.panel(panel), values[:n], m.inputs)
-		values = values[n:]
+	// In a gated matrix, every other row belongs to the second strip.
+	step := m.taskStrips() * m.inputs
+	for panel := 0; panel*simd.Lanes*step < len(values); panel++ {
+		rows := values[panel*simd.Lanes*step : min((panel+1)*simd.Lanes*step, len(values))]
+		for i := range m.taskStrips() {
+			l.kernels.Pack(m.format, m.panel((p.strip+i)*simd.Panels+panel), rows[i*m.inputs:], m.inputs, step)
+		}
 	}
 	return nil
+}
+
+// separateBias puts the bias of a gated matrix in the order of its strips. The padding lies within its capacity.
+func separateBias(bias []float32) {
+	pairs, padded := slices.Clone(bias), bias[:cap(bias)]
+	clear(bias)
+	for i, v := range pairs {
+		padded[i/(2*simd.Strip)*2*simd.Strip+i%2*simd.Strip+i/2%simd.Strip] = v
+	}
 }

@@ -30,7 +30,7 @@ type epilogue int
 const (
 	noEpilogue epilogue = iota
 	storeKV             // copy keys and values to the KV cache
-	activate            // apply the MLP's activation
+	activate            // apply the MLP's activation, and its gate if it has one
 )
 
 // The sizes of the GEMM's cache blocking.
@@ -49,6 +49,7 @@ type matmulJob struct {
 	matmul
 	serial    uint64 // counts matmuls
 	blockRows int    // rows in each task of this matmul
+	strips    int    // of results, in a row
 	depth     int    // inputs in each call of the kernel
 	noBias    [simd.Strip]float32
 }
@@ -68,12 +69,13 @@ func (b *Backend) matmul(m matmul) {
 	j.serial++
 	j.blockRows = roundUp(divideUp(m.rows, divideUp(m.rows, taskRows)), b.kernels.TileRows())
 	j.depth = roundUp(divideUp(m.weights.depth, divideUp(m.weights.depth, sliceDepth)), quant.Block)
-	b.pool.run(j, divideUp(m.rows, j.blockRows)*m.weights.strips)
+	j.strips = m.weights.strips / m.weights.taskStrips()
+	b.pool.run(j, divideUp(m.rows, j.blockRows)*j.strips)
 }
 
 func (j *matmulJob) do(worker, task int) {
 	b, w, m := j.b, j.b.workers[worker], j.weights
-	rowBlock, strip := task/m.strips, task%m.strips
+	rowBlock, strip := task/j.strips, task%j.strips
 	first, column := rowBlock*j.blockRows, strip*simd.Strip
 	rows := min(j.blockRows, j.rows-first)
 
@@ -84,12 +86,28 @@ func (j *matmulJob) do(worker, task int) {
 		w.prepared = id
 	}
 
-	p := &w.matmul
+	out := j.out.from(first, column)
+	j.multiply(w, strip*m.taskStrips(), first, rows, out, j.out.stride)
+	switch j.epilogue {
+	case storeKV:
+		b.storeKV(w, j.block, first, first+rows, column)
+	case activate:
+		b.activate(out, rows, j.out.stride)
+		if m.gated {
+			j.multiply(w, 2*strip+1, first, rows, w.gated.values, w.gated.stride)
+			b.kernels.Multiply(out, rows, j.out.stride, w.gated.values, w.gated.stride)
+		}
+	}
+}
+
+// multiply computes one strip of outputs for the rows that the worker has prepared.
+func (j *matmulJob) multiply(w *worker, strip, first, rows int, dst []float32, stride int) {
+	m, p := j.weights, &w.matmul
 	p.Format, p.Rows, p.Next = m.format, rows, 0
-	p.Dst, p.DstStride, p.Accumulate = j.out.from(first, column), j.out.stride, j.accumulate
+	p.Dst, p.DstStride, p.Accumulate = dst, stride, j.accumulate
 	p.Bias = &j.noBias
 	if m.bias != nil {
-		p.Bias = (*[simd.Strip]float32)(m.bias[column:])
+		p.Bias = (*[simd.Strip]float32)(m.bias[strip*simd.Strip:])
 	}
 	for from := 0; from < m.depth; from += j.depth {
 		p.Depth = min(j.depth, m.depth-from)
@@ -104,15 +122,8 @@ func (j *matmulJob) do(worker, task int) {
 		default:
 			p.X, p.XStride = j.in.from(first, from), j.in.stride
 		}
-		b.kernels.Matmul(p)
+		j.b.kernels.Matmul(p)
 		p.Bias, p.Accumulate = &j.noBias, true
-	}
-
-	switch j.epilogue {
-	case storeKV:
-		b.storeKV(w, j.block, first, first+rows, column)
-	case activate:
-		b.activate(p.Dst, rows, p.DstStride)
 	}
 }
 
@@ -127,7 +138,7 @@ func (j *matmulJob) prepare(w *worker, first, rows int) {
 		}
 		x := j.in.row(row)
 		if j.norm != nil {
-			k.LayerNorm(w.normed.row(i), x, j.norm.gain, j.norm.bias, float32(j.b.config.Epsilon))
+			j.b.normalise(w.normed.row(i), x, j.norm)
 			x = w.normed.row(i)
 		}
 		if j.weights.format == simd.Int8 {

@@ -8,6 +8,7 @@ import (
 
 // A plan says what each row of the activations stands for.
 type plan struct {
+	group    int // heads of queries for each KV head
 	places   []place
 	segments []segment
 	// moved gives the row of the activations for each row of the cycle that a
@@ -28,8 +29,9 @@ type segment struct {
 	row, rows     int // where the results go
 }
 
-// segmentRows bounds a task of attention, so that a long prompt makes enough.
-const segmentRows = 48
+// taskQueries bounds a task of attention, so that a prompt makes enough of them even
+// with few KV heads. A task has at least one row, with all the queries of its group.
+const taskQueries = 48
 
 func (p *plan) reset(c *backend.Cycle, slots []slot) {
 	p.places, p.segments = p.places[:0], p.segments[:0]
@@ -51,7 +53,7 @@ func (p *plan) reset(c *backend.Cycle, slots []slot) {
 func (p *plan) attend(query, row int) {
 	at := p.places[query]
 	if n := len(p.segments); n > 0 {
-		if s := &p.segments[n-1]; s.run == int(at.run) && s.query+s.rows == query && s.rows < segmentRows {
+		if s := &p.segments[n-1]; s.run == int(at.run) && s.query+s.rows == query && (s.rows+1)*p.group <= taskQueries {
 			s.rows++
 			return
 		}

@@ -53,8 +53,7 @@ func (s *selection) gather(next int) int {
 
 // lastHidden fills dst with a row's state after the last norm, and returns it.
 func (b *Backend) lastHidden(dst []float32, row int32) []float32 {
-	n := &b.weights.lastNorm
-	b.kernels.LayerNorm(dst, b.residual.row(int(row)), n.gain, n.bias, float32(b.config.Epsilon))
+	b.normalise(dst, b.residual.row(int(row)), &b.weights.lastNorm)
 	return dst
 }
 

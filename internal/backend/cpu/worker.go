@@ -9,7 +9,8 @@ import (
 type worker struct {
 	matmul   simd.Matmul
 	pvMatmul simd.PVMatmul
-	halves   [simd.Strip]uint16
+	halves   []uint16 // part of a key or a value
+	gated    rows     // the strip that a gate multiplies
 
 	// A block of rows, made ready for a matmul; prepared says which.
 	prepared  rowBlockID
@@ -17,21 +18,29 @@ type worker struct {
 	quantised []int16
 	scales    []float32
 
-	// A tile of attention's rows.
+	// The queries of a task of attention, and their sums over the splits so far.
+	queries rows
+	totals  []softmaxSum
+	// A tile of those queries, in one split.
 	scores, headOut rows
-	reciprocals     []float32 // of the softmax's sums
+	sums            []softmaxSum
+	reciprocals     []float32 // of the sums
 
 	sampler sampler
 
 	_ [2 * cacheLine]byte
 }
 
-func (w *worker) allocate(a *arena, m model.Config, tileRows int) {
+func (w *worker) allocate(a *arena, m model.Config, group, tileRows int) {
+	w.halves = make([]uint16, m.HeadSize())
+	w.gated = newRows(a, taskRows, simd.Strip)
 	w.normed = newRows(a, taskRows, m.Width)
-	w.quantised = simd.Reinterpret[int16](a.bytes(2 * taskRows * int64(quantisedStride(max(m.Width, m.Inner)))))
+	w.quantised = simd.Reinterpret[int16](a.bytes(2 * taskRows * int64(quantisedStride(max(m.Width, m.Inner, m.Heads*m.HeadSize())))))
 	w.matmul.Scratch = a.floats(sliceDepth * simd.Strip)
 	w.scales = a.floats(taskRows)
-	w.scores = newRows(a, tileRows, m.Context)
+	w.queries = newRows(a, max(taskQueries, group), m.HeadSize())
+	w.totals, w.sums = make([]softmaxSum, max(taskQueries, group)), make([]softmaxSum, tileRows)
+	w.scores = newRows(a, tileRows, splitPositions)
 	w.headOut = newRows(a, tileRows, m.HeadSize())
 	w.reciprocals = a.floats(tileRows)
 	w.sampler.adjusted = a.floats(m.Vocab)

@@ -27,6 +27,14 @@ func (k *Kernels) ReLU(x []float32, rows, stride int) {
 	k.relu(firstStrip(x, rows, stride), rows, stride)
 }
 
+// Multiply multiplies each value by the one in the same place of by, as a gate does.
+func (k *Kernels) Multiply(x []float32, rows, stride int, by []float32, byStride int) {
+	for row := range rows {
+		values := x[row*stride:][:Strip]
+		rescaleGo(values, values, by[row*byStride:][:Strip], 1)
+	}
+}
+
 // firstStrip checks that x holds every row, and returns the first.
 func firstStrip(x []float32, rows, stride int) []float32 {
 	_ = x[(rows-1)*stride+Strip-1]

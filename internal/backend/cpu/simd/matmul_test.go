@@ -25,7 +25,7 @@ func randomMatmul(t testing.TB, k *Kernels, random *rand.Rand, f Format, rows, i
 	var weights [][]float32
 	for i := range p.Weights {
 		p.Weights[i] = guardedBytes(t, f.PanelBytes(p.Depth))
-		k.Pack(f, p.Weights[i], randomise(make([]float32, Lanes*inputs), random, 1/math.Sqrt(float64(inputs))), inputs)
+		k.Pack(f, p.Weights[i], randomise(make([]float32, Lanes*inputs), random, 1/math.Sqrt(float64(inputs))), inputs, inputs)
 		for lane := range Lanes {
 			weights = append(weights, make([]float32, inputs))
 			Unpack(f, weights[len(weights)-1], p.Weights[i], lane)
@@ -63,7 +63,7 @@ func TestPanelsGiveBackTheirWeights(t *testing.T) {
 				const outputs = Lanes - 3
 				f, rows := Format(f), randomise(make([]float32, outputs*inputs), random, 1)
 				panel, got := guardedBytes(t, f.PanelBytes(f.Depth(inputs))), make([]float32, f.Depth(inputs))
-				k.Pack(f, panel, rows, inputs)
+				k.Pack(f, panel, rows, inputs, inputs)
 				for lane := range Lanes {
 					want := make([]float32, len(got)) // the padding is zeros
 					if lane < outputs {
@@ -118,7 +118,7 @@ func TestTheLargestInt8BlockDoesNotOverflow(t *testing.T) {
 	eachISA(t, func(t *testing.T, k *Kernels, random *rand.Rand) {
 		p, _ := randomMatmul(t, k, random, Int8, 1, 64)
 		for _, panel := range p.Weights {
-			k.Pack(Int8, panel, slices.Repeat([]float32{-127}, Lanes*64), 64)
+			k.Pack(Int8, panel, slices.Repeat([]float32{-127}, Lanes*64), 64, 64)
 		}
 		p.XScales[0], p.Bias = k.ToInt16(p.XInt16, slices.Repeat([]float32{-1}, 64)), new([Strip]float32)
 		if k.Matmul(p); !allNear(p.Dst, slices.Repeat([]float32{64 * 127}, Strip), 1e-6) {
@@ -168,7 +168,7 @@ func randomPVMatmul(t *testing.T, k *Kernels, random *rand.Rand, f Format, rows,
 					}
 				}
 			}
-			k.Pack(f, m.Values[page*m.PageBytes+panel*panelBytes:], values, PagePositions)
+			k.Pack(f, m.Values[page*m.PageBytes+panel*panelBytes:], values, PagePositions, PagePositions)
 		}
 	}
 	return m, floatsOf(sums...)

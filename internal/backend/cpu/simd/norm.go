@@ -13,6 +13,14 @@ func (k *Kernels) LayerNorm(dst, x, gain, bias []float32, epsilon float32) {
 	normaliseGo(dst[n:], x[n:], gain[n:], bias[n:], mean, scale)
 }
 
+// RMSNorm sets dst, which may be x, to x over its root mean square, times gain.
+func (k *Kernels) RMSNorm(dst, x, gain []float32, epsilon float32) {
+	n := wholeVectors(len(x))
+	meanSquare := (k.sumSquares(x[:n], 0) + sumSquaresGo(x[n:], 0)) / float32(len(x))
+	scale := float32(1 / math.Sqrt(float64(meanSquare+epsilon)))
+	rescaleGo(dst, x, gain, scale)
+}
+
 // ToInt16 quantises a row of activations for a matmul with [Int8] weights, and
 // returns its scale, which is not finite if a value is not.
 //
@@ -48,6 +56,12 @@ func sumSquaresGo(x []float32, mean float32) float32 {
 func normaliseGo(dst, x, gain, bias []float32, mean, scale float32) {
 	for i, v := range x {
 		dst[i] = (v-mean)*scale*gain[i] + bias[i]
+	}
+}
+
+func rescaleGo(dst, x, gain []float32, scale float32) {
+	for i, v := range x {
+		dst[i] = v * scale * gain[i]
 	}
 }
 

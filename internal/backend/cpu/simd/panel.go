@@ -75,8 +75,8 @@ func Reinterpret[T any](memory []byte) []T {
 }
 
 // Pack fills a zeroed panel from up to [Lanes] rows of weights, one for each
-// output.
-func (k *Kernels) Pack(f Format, panel []byte, rows []float32, inputs int) {
+// output, which start stride values apart.
+func (k *Kernels) Pack(f Format, panel []byte, rows []float32, inputs, stride int) {
 	var (
 		halves [quant.Block]uint16
 		bytes  [quant.Block]int8
@@ -84,8 +84,8 @@ func (k *Kernels) Pack(f Format, panel []byte, rows []float32, inputs int) {
 	)
 	// A block at a time, so that the scattered writes stay in the L1 cache.
 	for from := 0; from < inputs; from += quant.Block {
-		for lane := range len(rows) / inputs {
-			src := rows[lane*inputs:][from:min(from+quant.Block, inputs)]
+		for lane := range (len(rows) + stride - inputs) / stride {
+			src := rows[lane*stride:][from:min(from+quant.Block, inputs)]
 			switch f {
 			case F32:
 				Scatter(Reinterpret[float32](panel)[from*Lanes+lane:], src)
