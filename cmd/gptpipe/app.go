@@ -53,7 +53,7 @@ func (a *app) addCommonFlags(flags *pflag.FlagSet) {
 
 func (a *app) addSyntheticFlag(flags *pflag.FlagSet) {
 	flags.StringVar(&a.synthetic, "synthetic", "",
-		"random weights in the `shape` of gpt2, gpt2-medium, gpt2-large or gpt2-xl, with no download")
+		"random weights in the `shape` of "+synthetic.Names+", with no download")
 }
 
 // checkpoint opens what --model or --synthetic names. A download shows a bar.
