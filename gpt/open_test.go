@@ -30,7 +30,7 @@ func TestDamagedModelsAreNamed(t *testing.T) {
 		word     string
 	}{
 		"cut-off weights":      {func(f fstest.MapFS) { f[weights].Data = f[weights].Data[:50_000] }, gpt.ErrInvalid, "cut short"},
-		"another architecture": {func(f fstest.MapFS) { replaceIn(t, f["config.json"], `"gpt2"`, `"llama"`) }, gpt.ErrUnsupported, "llama"},
+		"another architecture": {func(f fstest.MapFS) { replaceIn(t, f["config.json"], `"gpt2"`, `"falcon"`) }, gpt.ErrUnsupported, "falcon"},
 		"a cut-off tokenizer":  {func(f fstest.MapFS) { f["tokenizer.json"].Data = f["tokenizer.json"].Data[:900] }, gpt.ErrInvalid, "tokenizer.json"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -73,7 +73,7 @@ func (c *Checkpoint) Close() error {
 }
 
 // bind gives the checkpoint a config, and every tensor that it calls for.
-func (c *Checkpoint) bind(config arch.Config, find func(arch.Tensor) (values, error)) error {
+func (c *Checkpoint) bind(config arch.Config, find func(arch.Tensor) (weights.Rows, error)) error {
 	c.config, c.tensors = arch.Convert[Config](config), make(map[string]*Tensor)
 	for _, t := range config.Tensors(0, config.Blocks) {
 		v, err := find(t)

@@ -32,18 +32,22 @@ type form struct {
 	root string
 }
 
-func forms(t *testing.T) []form {
+// forms returns those in the given folders of testdata, or those that -forms names.
+func forms(t *testing.T, folders ...string) (all []form) {
 	t.Helper()
-	root := "testdata"
+	parent := "testdata"
 	if *formsFlag != "" {
-		root = *formsFlag
+		parent, folders = *formsFlag, []string{"."}
 	}
-	var all []form
-	if err := json.Unmarshal(read(t, root, "answers.json"), &all); err != nil || len(all) == 0 {
-		t.Fatalf("%d forms, error %v", len(all), err)
-	}
-	for i := range all {
-		all[i].root = root
+	for _, folder := range folders {
+		var some []form
+		if err := json.Unmarshal(read(t, parent, folder, "answers.json"), &some); err != nil || len(some) == 0 {
+			t.Fatalf("%d forms, error %v", len(some), err)
+		}
+		for _, f := range some {
+			f.root = filepath.Join(parent, folder)
+			all = append(all, f)
+		}
 	}
 	return all
 }
@@ -76,7 +80,7 @@ func (f form) compare(t *testing.T, logProbs []float64, tolerance float64) {
 }
 
 func TestFormsOnCPU(t *testing.T) {
-	for _, f := range forms(t) {
+	for _, f := range forms(t, ".", "families") {
 		t.Run(f.Name, func(t *testing.T) { f.run(t, "cpu", t.TempDir()) })
 	}
 }
@@ -84,7 +88,7 @@ func TestFormsOnCPU(t *testing.T) {
 func TestFormsOnOpenCL(t *testing.T) {
 	testenv.OpenCL(t)
 	cache := t.TempDir()
-	for _, f := range forms(t) {
+	for _, f := range forms(t, ".") {
 		// Each shape costs a build of the kernels, and no device sees a file's format.
 		if *formsFlag != "" || f.Name == "gguf-extended" || f.Name == "odd-sizes" {
 			t.Run(f.Name, func(t *testing.T) { f.run(t, "opencl", cache) })
@@ -126,7 +130,7 @@ func TestFormsInFloat64(t *testing.T) {
 	if *formsFlag != "" {
 		t.Skip("the tolerance suits the committed forms only")
 	}
-	for _, f := range forms(t) {
+	for _, f := range forms(t, ".", "families") {
 		if f.Length != len(f.Tokens) {
 			continue
 		}
@@ -153,7 +157,7 @@ func TestFormsInFloat64(t *testing.T) {
 				logProbs = append(logProbs, logits[f.Tokens[i+1]]-reference.LogSumExp(logits))
 			}
 			f.compare(t, logProbs, 2e-5)
-			if want := strings.HasPrefix(f.Name, "untied") || f.Name == "gguf-extended"; c.Config().UntiedHead != want {
+			if want := strings.HasPrefix(f.Name, "untied") || f.Name == "gguf-extended"; f.root == "testdata" && c.Config().UntiedHead != want {
 				t.Errorf("UntiedHead is %v", !want)
 			}
 		})

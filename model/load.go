@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
-	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/safetensors"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/torch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
@@ -54,11 +52,7 @@ func (c *Checkpoint) loadHub(read func() (catalog, error)) error {
 	if err != nil {
 		return err
 	}
-	return c.bindFiles(m)
-}
-
-func (c *Checkpoint) bindFiles(m *family.Model) error {
-	return c.bind(m.Config, func(t arch.Tensor) (values, error) { return m.Matrix(t) })
+	return c.bind(m.Config, m.Tensor)
 }
 
 // checkSize refuses a model that is larger than its files. Tensors may share

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
 // Random returns a model whose weights are a function of the seed, for tests
@@ -19,7 +20,7 @@ func Random(config Config, seed uint64) (*Checkpoint, error) {
 		return nil, err
 	}
 	c := new(Checkpoint)
-	return c, c.bind(a, func(t arch.Tensor) (values, error) {
+	return c, c.bind(a, func(t arch.Tensor) (weights.Rows, error) {
 		name := fnv.New64a()
 		name.Write([]byte(t.Name))
 		mean, deviation := distribution(a, t)

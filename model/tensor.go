@@ -13,13 +13,7 @@ type Tensor struct {
 	owner         *Checkpoint
 	name          string
 	rows, columns int
-	values        values
-}
-
-// values is where a tensor's numbers come from.
-type values interface {
-	// Read fills dst with whole rows, starting at row first.
-	Read(dst []float32, first int) error
+	values        weights.Rows
 }
 
 // Shape returns the tensor's size. A matrix is [out, in] whatever the file

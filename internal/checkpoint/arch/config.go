@@ -78,7 +78,7 @@ func (a Activation) String() string { return [...]string{"gelu_tanh", "gelu_erf"
 // and the product of two sizes from overflowing.
 const (
 	MaxSize   = 1 << 24
-	maxBlocks = 1 << 12
+	MaxBlocks = 1 << 12
 )
 
 // Validate returns an error that names the first field out of range. If keys has
@@ -99,7 +99,7 @@ func (c *Config) Validate(keys map[any]string) error {
 		{"Context", &c.Context, MaxSize},
 		{"Width", &c.Width, MaxSize},
 		{"Heads", &c.Heads, MaxSize},
-		{"Blocks", &c.Blocks, maxBlocks},
+		{"Blocks", &c.Blocks, MaxBlocks},
 		{"Inner", &c.Inner, MaxSize},
 	} {
 		if *size.field < 1 || *size.field > size.max {

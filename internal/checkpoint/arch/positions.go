@@ -70,9 +70,9 @@ func (w *Window) validate(label func(name string, field any) string) error {
 	if w.Size < 0 || w.Size > MaxSize {
 		return weights.Invalid("%s is %d; it must be from 1 to %d", label("Window.Size", &w.Size), w.Size, MaxSize)
 	}
-	if min(w.FirstBlock, w.Every) < 0 || max(w.FirstBlock, w.Every) > maxBlocks {
+	if min(w.FirstBlock, w.Every) < 0 || max(w.FirstBlock, w.Every) > MaxBlocks {
 		return weights.Invalid("%s is %d and Window.Every is %d; each must be from 0 to %d",
-			label("Window.FirstBlock", &w.FirstBlock), w.FirstBlock, w.Every, maxBlocks)
+			label("Window.FirstBlock", &w.FirstBlock), w.FirstBlock, w.Every, MaxBlocks)
 	}
 	return nil
 }

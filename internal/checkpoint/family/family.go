@@ -1,14 +1,8 @@
 // Package family maps each family of models, such as GPT-2, onto the one
 // architecture of package arch. No back end knows a family's name.
 //
-// To add a family, write a file like gpt2.go and list it in all. That is enough if it
-// computes what GPT-2 does. Anything else, such as RMSNorm, rotary positions,
-// grouped-query attention or a gated MLP, does not exist yet, and comes first:
-//
-//  1. Give arch.Config and model.Config a switch whose zero value is GPT-2, and put
-//     any new tensors in arch's table. Add a [Transform] if the files store them otherwise.
-//  2. Compute it in backend/reference, and add a conformance model that has it.
-//  3. Compute it in backend/cpu, in kernels/ops, and in the megakernels of kernels/fused.
+// To add a family, write a file like llama.go and list it in all. That is enough if the
+// switches of arch.Config can say what it computes. docs/models.md has the steps.
 package family
 
 import (
@@ -21,7 +15,9 @@ import (
 
 // all lists the families. The first is assumed where a config.json names none, as
 // the oldest do.
-func all() []*Family { return []*Family{gpt2()} }
+func all() []*Family {
+	return []*Family{gpt2(), gptNeo(), gptNeoX(), llama(), mistral(), qwen2(), qwen3()}
+}
 
 // A Family says how a checkpoint's settings and tensors are named, in the files
 // that transformers saves and in GGUF.
@@ -29,7 +25,7 @@ type Family struct {
 	ModelType string                    // model_type in config.json
 	Config    func(*Keys, *arch.Config) // reads each key, with transformers' default
 
-	GGUFArchitecture string // general.architecture, which also starts the other keys
+	GGUFArchitecture string // general.architecture, which also starts the other keys; empty if there is none
 	GGUFConfig       func(*GGUFKeys, *arch.Config)
 
 	Prefix  string // that a model class with an LM head puts before the other tensors' names
@@ -44,16 +40,21 @@ type Source struct{ Hub, GGUF Names }
 type Names struct {
 	Norm, Matrix string
 	Fallback     string // tried where the file has no Matrix
-	Transform    Transform
+	// Pieces stands in for Matrix where the file splits it: into queries, keys and
+	// values, or into the gate and what it multiplies.
+	Pieces             []string
+	QueryNorm, KeyNorm string
+	Transform          Transform
 }
 
-// A Transform says how a file's matrix differs from arch's, which is [out, in].
+// A Transform is a set of ways in which a file's matrix differs from arch's.
 type Transform int
 
 // The transforms.
 const (
-	AsStored   Transform = iota
-	Transposed           // the file holds [in, out], as transformers' Conv1D does
+	Transposed   Transform = 1 << iota // the file holds [in, out], as transformers' Conv1D does
+	HeadByHead                         // each head's query, key and value stand together
+	RotaryHalves                       // value i of a head turns with value i + Rotary.Width ÷ 2
 )
 
 // tensorName returns the name of one part of a module.
@@ -65,16 +66,51 @@ func tensorName(module string, part arch.Part, block int) string {
 	return module + ".weight"
 }
 
+// ModelTypes lists the values of model_type that have a family.
+func ModelTypes() (types []string) {
+	for _, f := range all() {
+		types = append(types, f.ModelType)
+	}
+	return types
+}
+
 // find returns the family whose name, as given by nameOf, is the value of a key.
 func find(key, value string, nameOf func(*Family) string) (*Family, error) {
 	var known []string
 	for _, f := range all() {
+		if nameOf(f) == "" {
+			continue
+		}
 		if nameOf(f) == value {
 			return f, nil
 		}
 		known = append(known, nameOf(f))
 	}
-	return nil, weights.Unsupported("%s is %.60q; only %s is supported", key, value, strings.Join(known, " or "))
+	return nil, weights.Unsupported("%s is %.60q; these are supported: %s", key, value, strings.Join(known, ", "))
+}
+
+// settle checks a family's settings, and gives each switch that changes nothing its
+// zero value, so that two models which compute the same have equal settings.
+func settle(c *arch.Config, setBy map[any]string) error {
+	if err := c.Validate(setBy); err != nil {
+		return err
+	}
+	if c.KVHeads == c.Heads {
+		c.KVHeads = 0
+	}
+	if c.HeadWidth*c.Heads == c.Width {
+		c.HeadWidth = 0
+	}
+	if c.Rotary.Factor == 1 {
+		c.Rotary = arch.Rotary{Width: c.Rotary.Width, Base: c.Rotary.Base}
+	}
+	if c.Window.Size == 0 || c.Window.Size >= c.Context || c.Window.FirstBlock >= c.Blocks {
+		c.Window = arch.Window{}
+	}
+	if c.Window.Every == 1 {
+		c.Window.Every = 0
+	}
+	return nil
 }
 
 // usableToken returns the first id that the vocabulary has, or -1.

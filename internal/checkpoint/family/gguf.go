@@ -1,6 +1,9 @@
 package family
 
 import (
+	"cmp"
+	"fmt"
+
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/gguf"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
@@ -20,18 +23,19 @@ func FromGGUF(contents *gguf.Contents) (*Model, error) {
 	m := newModel(f, contents.Tensors, func(s Source) Names { return s.GGUF })
 	k := &GGUFKeys{model: m, settings: contents.Settings, prefix: architecture + ".", setBy: make(map[any]string)}
 	c := &m.Config
+	k.refuseVariants()
 	if f.GGUFConfig(k, c); k.err != nil {
 		return nil, k.err
 	}
 	c.StartToken, c.EndToken = usableToken(c.Vocab, contents.StartToken()), usableToken(c.Vocab, contents.EndToken())
-	if err := c.Validate(k.setBy); err != nil {
+	if err := settle(c, k.setBy); err != nil {
 		return nil, err
 	}
 	return m, m.resolveHead()
 }
 
 // GGUFKeys is the settings of a GGUF file. Its methods take a key without the
-// architecture's name before it, and keep the first error. No key has a default.
+// architecture's name before it, and keep the first error.
 type GGUFKeys struct {
 	model    *Model
 	settings map[string]any
@@ -41,8 +45,31 @@ type GGUFKeys struct {
 }
 
 func (k *GGUFKeys) require(ok bool, format string, args ...any) {
-	if !ok && k.err == nil {
-		k.err = weights.Invalid(format, args...)
+	if !ok {
+		k.fail(weights.Invalid(format, args...))
+	}
+}
+
+func (k *GGUFKeys) fail(err error) { k.err = cmp.Or(k.err, err) }
+
+func (k *GGUFKeys) has(key string) bool {
+	_, ok := k.settings[k.prefix+key]
+	return ok
+}
+
+// refuseVariants names any key with which the file describes something else, whatever
+// its architecture.
+func (k *GGUFKeys) refuseVariants() {
+	for _, usual := range []struct {
+		key   string
+		value any
+	}{
+		{"expert_count", int64(0)}, {"attention.causal", true}, {"attention.sliding_window_pattern", nil},
+		{"rope.scaling.attn_factor", 1.0},
+	} {
+		if value := k.settings[k.prefix+usual.key]; k.has(usual.key) && (usual.value == nil || value != usual.value) {
+			k.fail(weights.Unsupported("%s is %.60s, which makes it another kind of model", k.prefix+usual.key, fmt.Sprint(value)))
+		}
 	}
 }
 
@@ -51,6 +78,25 @@ func (k *GGUFKeys) Int(field *int, key string) {
 	n, _ := k.settings[k.prefix+key].(int64)
 	k.require(n >= 1 && n <= arch.MaxSize, "%s is missing, or is not a number from 1 to %d", k.prefix+key, arch.MaxSize)
 	*field, k.setBy[field] = int(n), k.prefix+key
+}
+
+// OptionalInt reads a size, and leaves the field alone if the key is absent or 0.
+func (k *GGUFKeys) OptionalInt(field *int, key string) {
+	if k.has(key) && k.settings[k.prefix+key] != int64(0) {
+		k.Int(field, key)
+	}
+}
+
+// Bool reads a switch.
+func (k *GGUFKeys) Bool(key string) bool {
+	on, ok := k.settings[k.prefix+key].(bool)
+	k.require(ok, "%s is missing, or is not true or false", k.prefix+key)
+	return on
+}
+
+// HasBias reports whether the first block has a bias in a layer. No key says so.
+func (k *GGUFKeys) HasBias(layer arch.Layer) bool {
+	return k.model.has(k.model.sourceNames(arch.Role{Layer: layer, Part: arch.Bias}, 0)[0])
 }
 
 // Float reads a number.
@@ -62,7 +108,7 @@ func (k *GGUFKeys) Float(field *float64, key string) {
 
 // Rows takes a size from the rows of a layer's matrix.
 func (k *GGUFKeys) Rows(field *int, layer arch.Layer) {
-	name := k.model.sourceName(arch.Role{Layer: layer, Part: arch.Weight}, 0)
+	name := k.model.sourceNames(arch.Role{Layer: layer, Part: arch.Weight}, 0)[0]
 	shape := k.model.entries[name].Shape
 	ok := len(shape) == 2 && shape[0] <= arch.MaxSize
 	if k.require(ok, "tensor %s is missing, or is not a matrix of up to %d rows", name, arch.MaxSize); ok {

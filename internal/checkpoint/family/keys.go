@@ -2,6 +2,7 @@ package family
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
@@ -27,7 +28,7 @@ func ParseConfig(data []byte) (*Family, arch.Config, error) {
 	if f.Config(k, &c); k.err != nil {
 		return nil, c, k.err
 	}
-	err = c.Validate(k.setBy)
+	err = settle(&c, k.setBy)
 	return f, c, err
 }
 
@@ -44,16 +45,47 @@ type Keys struct {
 func (k *Keys) read(value any, keys ...string) {
 	k.setBy[value] = keys[0]
 	for _, key := range keys {
-		if raw, ok := k.values[key]; ok && k.err == nil && json.Unmarshal(raw, value) != nil {
-			k.err = weights.Invalid("%s cannot be %.60s", key, bytes.Join(bytes.Fields(raw), nil))
+		raw, ok := k.values[key]
+		if !ok {
+			continue
+		}
+		if k.setBy[value] = key; json.Unmarshal(raw, value) != nil {
+			k.fail(weights.Invalid("%s cannot be %.60s", key, bytes.Join(bytes.Fields(raw), nil)))
 		}
 	}
+}
+
+func (k *Keys) fail(err error) { k.err = cmp.Or(k.err, err) }
+
+// has reports whether a key is present and not null.
+func (k *Keys) has(key string) bool {
+	raw, ok := k.values[key]
+	return ok && string(raw) != "null"
+}
+
+// object reads a key that holds an object, whose members then are the keys "key.member".
+// It reports whether there are any.
+func (k *Keys) object(key string) bool {
+	var members map[string]json.RawMessage
+	k.read(&members, key)
+	for name, raw := range members {
+		k.values[key+"."+name] = raw
+	}
+	return len(members) > 0
 }
 
 // Int reads a whole number.
 func (k *Keys) Int(field *int, absent int, keys ...string) {
 	*field = absent
 	k.read(field, keys...)
+}
+
+// OptionalInt reads a whole number that null turns off, which gives 0.
+func (k *Keys) OptionalInt(field *int, absent int, key string) {
+	if _, ok := k.values[key]; ok {
+		absent = 0
+	}
+	k.Int(field, absent, key)
 }
 
 // Float reads a number.
@@ -85,9 +117,7 @@ func (k *Keys) Activation(field *arch.Activation, absent, key string) {
 	case "silu", "swish":
 		*field = arch.SiLU
 	default:
-		if k.err == nil {
-			k.err = weights.Unsupported("%s is %.60q; the forms of gelu, relu and silu are supported", key, name)
-		}
+		k.fail(weights.Unsupported("%s is %.60q; the forms of gelu, relu and silu are supported", key, name))
 	}
 }
 

@@ -36,7 +36,7 @@ func TestParseConfig(t *testing.T) {
 
 func TestParseConfigRefusesAKeyByName(t *testing.T) {
 	for setting, kind := range map[string]error{
-		`"model_type": "gpt_neo"`:                     weights.ErrUnsupported,
+		`"model_type": "gptj"`:                        weights.ErrUnsupported,
 		`"activation_function": "quick_gelu"`:         weights.ErrUnsupported,
 		`"pruned_heads": {"1": [0]}`:                  weights.ErrUnsupported,
 		`"auto_map": {"AutoModelForCausalLM": "a.B"}`: weights.ErrUnsupported,

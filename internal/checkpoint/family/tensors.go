@@ -61,36 +61,58 @@ func (m *Model) has(name string) bool {
 	return ok
 }
 
-// sourceName returns what the files call the tensor that has a role.
-func (m *Model) sourceName(role arch.Role, block int) string {
+// sourceNames returns what the files call the tensor that has a role, or its pieces.
+func (m *Model) sourceNames(role arch.Role, block int) []string {
 	names := m.names[role.Layer]
-	if role.Part == arch.Gain || role.Part == arch.Shift {
-		return tensorName(names.Norm, role.Part, block)
+	modules := []string{names.Matrix}
+	switch {
+	case role.Part == arch.Gain || role.Part == arch.Shift:
+		modules[0] = names.Norm
+	case role.Part == arch.QueryGain:
+		modules[0] = names.QueryNorm
+	case role.Part == arch.KeyGain:
+		modules[0] = names.KeyNorm
+	case names.Pieces != nil:
+		modules = slices.Clone(names.Pieces)
+	case names.Fallback != "" && !m.has(tensorName(names.Matrix, role.Part, block)) && m.has(tensorName(names.Fallback, role.Part, block)):
+		modules[0] = names.Fallback
 	}
-	name, fallback := tensorName(names.Matrix, role.Part, block), tensorName(names.Fallback, role.Part, block)
-	if names.Fallback != "" && !m.has(name) && m.has(fallback) {
-		return fallback
+	for i, module := range modules {
+		modules[i] = tensorName(module, role.Part, block)
 	}
-	return name
+	return modules
 }
 
-// Matrix returns a reader of one of arch's tensors, after checking its shape.
-func (m *Model) Matrix(t arch.Tensor) (weights.Matrix, error) {
-	name := m.sourceName(t.Role, t.Block)
+// Tensor returns a reader of one of arch's tensors, after checking its shape.
+func (m *Model) Tensor(t arch.Tensor) (weights.Rows, error) {
+	names := m.sourceNames(t.Role, t.Block)
+	order := rowOrder{m.Config, t, m.names[t.Layer].Transform, len(names)}
+	pieces := make([]weights.Rows, len(names))
+	for i, name := range names {
+		shape := []int64{int64(order.pieceSize(i))}
+		if t.Part == arch.Weight {
+			shape = append(shape, int64(t.Columns.Size()))
+		}
+		var err error
+		if pieces[i], err = m.stored(name, shape, order.transform&Transposed != 0); err != nil {
+			return nil, err
+		}
+	}
+	return order.reader(pieces), nil
+}
+
+// stored returns a reader of a tensor in the files, which has a shape once it is [out, in].
+func (m *Model) stored(name string, shape []int64, transposed bool) (weights.Rows, error) {
 	if !m.has(name) {
-		return weights.Matrix{}, weights.Invalid("the model's settings call for the tensor %s, which is not among the %d in its weights, %.60q",
+		return nil, weights.Invalid("the model's settings call for the tensor %s, which is not among the %d in its weights, %.60q",
 			name, len(m.entries), slices.Sorted(maps.Keys(m.entries))[:min(len(m.entries), 3)])
 	}
-	shape := []int64{int64(t.Rows.Size()), int64(t.Columns.Size())}
-	transposed := t.Part == arch.Weight && m.names[t.Layer].Transform == Transposed
-	if transposed {
-		slices.Reverse(shape)
-	} else if t.Part != arch.Weight {
-		shape = shape[1:]
+	if transposed = transposed && len(shape) == 2; transposed {
+		shape = []int64{shape[1], shape[0]}
 	}
 	matrix, err := m.entries[name].Matrix(shape...)
 	if err != nil {
-		return matrix, fmt.Errorf("tensor %s: %w", name, err)
+		return nil, fmt.Errorf("tensor %s: %w", name, err)
 	}
 	if transposed {
 		matrix = matrix.Transposed()
@@ -103,10 +125,10 @@ func (m *Model) Matrix(t arch.Tensor) (weights.Matrix, error) {
 // copies that differ are both used, whatever the settings say.
 func (m *Model) resolveHead() (err error) {
 	embedding, head := m.Config.Matrix(arch.Tokens, 0), m.Config.Matrix(arch.LMHead, 0)
-	embeddingName, headName := m.sourceName(embedding.Role, 0), m.sourceName(head.Role, 0)
+	embeddingName, headName := m.sourceNames(embedding.Role, 0)[0], m.sourceNames(head.Role, 0)[0]
 	switch {
 	case m.Config.UntiedHead && !m.has(headName):
-		return weights.Invalid("config.json sets tie_word_embeddings to false, but the weights have no %s", headName)
+		return weights.Invalid("tie_word_embeddings in config.json is false, but the weights have no %s", headName)
 	case m.Config.UntiedHead || !m.has(headName):
 	case !m.has(embeddingName):
 		m.entries[embeddingName] = m.entries[headName]
@@ -118,11 +140,11 @@ func (m *Model) resolveHead() (err error) {
 
 // differ compares two matrices of one shape.
 func (m *Model) differ(a, b arch.Tensor) (bool, error) {
-	first, err := m.Matrix(a)
+	first, err := m.Tensor(a)
 	if err != nil {
 		return false, err
 	}
-	second, err := m.Matrix(b)
+	second, err := m.Tensor(b)
 	if err != nil || first == second {
 		return false, err
 	}

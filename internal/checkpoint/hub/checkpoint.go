@@ -10,6 +10,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
 )
 
 const (
@@ -106,8 +108,9 @@ func refuseForeign(s snapshot) error {
 	var config struct {
 		ModelType string `json:"model_type"`
 	}
-	if readJSON(s.path(configFile), &config) == nil && config.ModelType != "" && config.ModelType != "gpt2" {
-		return fmt.Errorf("%w: model_type is %.40q, and only \"gpt2\" runs here", errors.ErrUnsupported, config.ModelType)
+	if readJSON(s.path(configFile), &config) == nil && config.ModelType != "" && !slices.Contains(family.ModelTypes(), config.ModelType) {
+		return fmt.Errorf("%w: model_type is %.40q; these are supported: %s",
+			errors.ErrUnsupported, config.ModelType, strings.Join(family.ModelTypes(), ", "))
 	}
 	return nil
 }

@@ -212,7 +212,7 @@ func TestRepositoriesThatCannotRun(t *testing.T) {
 		kind  error
 		names string
 	}{
-		{files{configFile: `{"model_type":"llama"}`, weightsFile: large("w")}, errors.ErrUnsupported, "llama"},
+		{files{configFile: `{"model_type":"falcon"}`, weightsFile: large("w")}, errors.ErrUnsupported, "falcon"},
 		{files{configFile: "{}", "tf_model.h5": large("w")}, errors.ErrUnsupported, "pytorch_model.bin"},
 		{files{configFile: "{}", "model.safetensors.index.json": `{"weight_map":{"a":"gone"}}`}, ErrNotFound, "gone"},
 		{files{configFile: "{}", "model.safetensors.index.json": `{"weight`}, ErrCorrupt, "index.json"},

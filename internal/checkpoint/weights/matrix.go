@@ -1,5 +1,11 @@
 package weights
 
+// Rows is where a tensor's numbers come from.
+type Rows interface {
+	// Read fills dst with whole rows, starting at row first. It is safe for concurrent use.
+	Read(dst []float32, first int) error
+}
+
 // A Matrix is a tensor that is known to lie inside its file. Two that are equal
 // are the same bytes read the same way.
 type Matrix struct {
