@@ -24,7 +24,7 @@ type EmbedRequest struct {
 // Embed pools the hidden states after the model's last norm, and scales the
 // result to unit length. To embed many texts, call it from many goroutines.
 func (m *Model) Embed(ctx context.Context, request EmbedRequest) ([]float32, error) {
-	ids, _, err := m.prompt(ctx, passage{request.Text, request.Tokens, request.Special}, false)
+	ids, _, err := m.prompt(ctx, passage{text: request.Text, ids: request.Tokens, special: request.Special}, false)
 	if err != nil {
 		return nil, err
 	}

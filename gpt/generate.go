@@ -120,6 +120,7 @@ type generation struct {
 	model        *Model
 	job          pipe.Job
 	stops        [][]byte
+	opensText    bool // the prompt is empty, so a sample is the start of a text
 	promptScores []TokenScore
 	samples      []sample
 }
@@ -141,7 +142,8 @@ func (m *Model) newGeneration(ctx context.Context, request *Request) (*generatio
 	if len(stops) > 0 && m.noText != nil {
 		return nil, fmt.Errorf("stop strings: %w", m.noText)
 	}
-	ids, scores, err := m.prompt(ctx, passage{request.Prompt, request.Tokens, request.Special}, request.ScorePrompt)
+	prompt := passage{text: request.Prompt, ids: request.Tokens, special: request.Special}
+	ids, scores, err := m.prompt(ctx, prompt, request.ScorePrompt)
 	if err != nil {
 		return nil, err
 	}
@@ -152,6 +154,7 @@ func (m *Model) newGeneration(ctx context.Context, request *Request) (*generatio
 		MaxTokens: request.MaxTokens,
 		Sampling:  request.Sampling,
 	}}
+	g.opensText = prompt.text == "" && len(prompt.ids) == 0
 	if m.tokenizer != nil {
 		// A padded vocabulary has rows that the tokenizer cannot spell.
 		g.job.SampleBelow = max(m.tokenizer.Size(), m.config.EndToken+1)
@@ -184,7 +187,7 @@ func (g *generation) chunk(s *sample, token pipe.Token) Chunk {
 
 	var spelling string
 	if token.Finish != FinishStop {
-		spelling = g.model.spelling(token.ID)
+		spelling = g.model.spelling(token.ID, g.opensText && s.tokens == 1)
 	}
 	var stopped bool
 	if chunk.Text, stopped = s.text.add(spelling, token.Finish != ""); stopped {

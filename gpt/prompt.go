@@ -25,12 +25,13 @@ func (m *Model) prompt(ctx context.Context, p passage, scored bool) (ids []int32
 			}
 		}
 	}
-	if id, ok := m.leadingToken(p); ok {
-		add(TokenScore{Token: id})
-	}
+	lead, wanted := m.leadingToken(p)
 	for token, err := range m.tokens(ctx, p) {
 		if err != nil {
 			return nil, nil, err
+		}
+		if wanted && count == 0 && token.Token != lead {
+			add(TokenScore{Token: lead})
 		}
 		add(token)
 	}
@@ -47,14 +48,10 @@ func (m *Model) prompt(ctx context.Context, p passage, scored bool) (ids []int32
 	return ids, tokens, nil
 }
 
-// leadingToken returns the start (BOS) token if the tokenizer puts it before every
-// text. Ids are taken as they are.
+// leadingToken is LeadingToken for a passage. Ids are taken as they are.
 func (m *Model) leadingToken(p passage) (id int32, ok bool) {
-	if p.text == "" {
-		return 0, false
-	}
-	lead, ok := m.tokenizer.Lead()
-	return int32(lead), ok
+	id, ok = m.LeadingToken()
+	return id, ok && p.text != ""
 }
 
 func (m *Model) startToken() (int32, error) {

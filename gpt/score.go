@@ -41,6 +41,7 @@ type TokenScore struct {
 	Token int32
 	// Text holds the token's bytes, which may be part of a character, and Offset
 	// says where in the whole text they start. Both are zero without a tokenizer.
+	// Text differs from the text there if the tokenizer normalized it or added a space.
 	Text   string
 	Offset int
 
@@ -87,32 +88,42 @@ func Perplexity(scores iter.Seq2[TokenScore, error]) (float64, error) {
 }
 
 func (m *Model) score(ctx context.Context, request *ScoreRequest, yield func(TokenScore, error) bool) error {
-	text := passage{request.Text, request.Tokens, request.Special}
-	before := passage{request.Context, request.ContextTokens, request.Special}
+	text := passage{text: request.Text, ids: request.Tokens, special: request.Special}
+	before := passage{text: request.Context, ids: request.ContextTokens, special: request.Special}
 	if err := cmp.Or(m.check(text), m.check(before), m.checkScoring(request), ctx.Err()); err != nil {
 		return err
 	}
 	w := m.newWindows(ctx, request, yield)
 	defer w.close()
+	lead, wanted := m.leadingToken(passage{text: cmp.Or(before.text, text.text)})
+	wanted = wanted && len(before.ids) == 0
 	if request.StartToken {
 		id, err := m.startToken()
 		if err != nil {
 			return err
 		}
 		w.push(id)
-	} else if id, ok := m.leadingToken(passage{text: cmp.Or(before.text, text.text)}); ok && len(before.ids) == 0 {
-		w.push(id)
+		wanted = false
+	}
+	leadBefore := func(id int32) {
+		if wanted && id != lead {
+			w.push(lead)
+		}
+		wanted = false
 	}
 	for token, err := range m.tokens(ctx, before) {
 		if err != nil {
 			return err
 		}
+		leadBefore(token.Token)
 		w.push(token.Token)
+		text.continues = text.continues || int(token.Token) != m.config.StartToken
 	}
 	for token, err := range m.tokens(ctx, text) {
 		if err != nil {
 			return err
 		}
+		leadBefore(token.Token)
 		if !w.add(token.Token, token.Offset) {
 			return w.err
 		}

@@ -43,6 +43,10 @@ func (m *Model) EncodeContext(ctx context.Context, text string, special bool) ([
 
 // Decode joins the bytes of tokens, so the result is not valid UTF-8 if they
 // begin or end inside a character. Ids that only pad the vocabulary have none.
+//
+// It takes the ids for the start of a text, and so drops the space that a
+// SentencePiece tokenizer puts before one. For tokens that continue a text, use
+// [Model.TokenText].
 func (m *Model) Decode(ids []int32) (string, error) {
 	if m.noText != nil {
 		return "", m.noText
@@ -51,10 +55,25 @@ func (m *Model) Decode(ids []int32) (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(m.spelling(id))
+	for i, id := range ids {
+		text.WriteString(m.spelling(id, i == 0))
 	}
 	return text.String(), nil
+}
+
+// TokenText returns the bytes that a token adds to a text, which may be part of a
+// character. There are none for an id without a token, or without a tokenizer.
+func (m *Model) TokenText(id int32) string { return m.spelling(id, false) }
+
+// LeadingToken returns the start (BOS) token if the tokenizer puts it before every
+// text, as Llama's does and GPT-2's does not. [Model.Generate], [Model.Score] and
+// [Model.Embed] add it to a text that does not start with it, and never to ids.
+func (m *Model) LeadingToken() (id int32, ok bool) {
+	if m.tokenizer == nil {
+		return 0, false
+	}
+	lead, ok := m.tokenizer.Lead()
+	return int32(lead), ok
 }
 
 // loadTokenizer fails only for a damaged tokenizer: without a usable one, the
@@ -82,19 +101,23 @@ func (m *Model) loadTokenizer(files fs.FS) error {
 	return nil
 }
 
-// spelling returns a token's bytes, or none without a tokenizer.
-func (m *Model) spelling(id int32) string {
-	if m.tokenizer == nil {
+// spelling returns the bytes of a token, which may be the first of a text.
+func (m *Model) spelling(id int32, first bool) string {
+	switch {
+	case m.tokenizer == nil:
 		return ""
+	case first:
+		return m.tokenizer.FirstToken(int(id))
 	}
 	return m.tokenizer.Token(int(id))
 }
 
 // A passage is some input, as text or as ids.
 type passage struct {
-	text    string
-	ids     []int32
-	special bool
+	text      string
+	ids       []int32
+	special   bool
+	continues bool // it follows other text
 }
 
 func (m *Model) check(p passage) error {
@@ -121,15 +144,19 @@ func (m *Model) tokens(ctx context.Context, p passage) iter.Seq2[TokenScore, err
 	return func(yield func(TokenScore, error) bool) {
 		if p.text == "" {
 			offset := 0
-			for _, id := range p.ids {
-				token := TokenScore{Token: id, Text: m.spelling(id), Offset: offset}
-				if offset += len(token.Text); !yield(token, nil) {
+			for i, id := range p.ids {
+				token := TokenScore{Token: id, Text: m.TokenText(id), Offset: offset}
+				if offset += len(m.spelling(id, i == 0 && !p.continues)); !yield(token, nil) {
 					return
 				}
 			}
 			return
 		}
-		for piece, err := range m.tokenizer.Pieces(ctx, p.text, p.special) {
+		pieces := m.tokenizer.Pieces
+		if p.continues {
+			pieces = m.tokenizer.Continuation
+		}
+		for piece, err := range pieces(ctx, p.text, p.special) {
 			if err != nil {
 				yield(TokenScore{}, cmp.Or(ctx.Err(), fmt.Errorf("%w: %w", ErrInvalid, err)))
 				return

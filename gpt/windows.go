@@ -49,7 +49,7 @@ type piece struct {
 }
 
 func (w *windows) unscored(p piece) TokenScore {
-	return TokenScore{Token: p.id, Text: w.model.spelling(p.id), Offset: p.offset}
+	return TokenScore{Token: p.id, Text: w.model.TokenText(p.id), Offset: p.offset}
 }
 
 func (m *Model) newWindows(ctx context.Context, request *ScoreRequest, yield func(TokenScore, error) bool) *windows {

@@ -160,7 +160,7 @@ func TestGGUFTokenizer(t *testing.T) {
 		t.Errorf("%d tokens; 272 is special: %v; 273 is special: %v", loaded.Size(), isSpecial(272), isSpecial(273))
 	}
 
-	for old, kind := range map[string]string{"ggml.model" + u32(8) + u64(4) + "gpt2": "bert", "gpt-2": "qwen2"} {
+	for old, kind := range map[string]string{"ggml.model" + u32(8) + u64(4) + "gpt2": "bert", "gpt-2": "bloom"} {
 		file := replace(t, seed(t, "f16/model.gguf"), old, old[:len(old)-len(kind)]+kind)
 		_, err := tokenizer.Load(must(t)(model.OpenFS(folderOf("a.gguf", file))).Files())
 		if !errors.Is(err, errors.ErrUnsupported) || !strings.Contains(err.Error(), kind) {

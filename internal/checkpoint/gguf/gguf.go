@@ -13,8 +13,8 @@ import (
 
 // Contents is what a file's header declares.
 type Contents struct {
-	// Settings holds int64, float64, bool, string, []string and []int32 values.
-	// Arrays of other types are nil.
+	// Settings holds int64, float64, bool, string, []string, []int32 and []float32
+	// values. Arrays of other types are nil.
 	Settings map[string]any
 	// Tensors have their outermost size first, the reverse of the file's order.
 	Tensors map[string]weights.Entry

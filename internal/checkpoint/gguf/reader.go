@@ -137,6 +137,12 @@ func (r *reader) array(depth int) any {
 			numbers[i] = int32(r.number(4))
 		}
 		return numbers
+	case kind == typeFloat32 && r.has(4*count):
+		numbers := make([]float32, count)
+		for i := range numbers {
+			numbers[i] = math.Float32frombits(uint32(r.number(4)))
+		}
+		return numbers
 	}
 	for ; count > 0 && r.has(count); count-- {
 		r.value(kind, depth+1)

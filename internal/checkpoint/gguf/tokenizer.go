@@ -13,6 +13,7 @@ const tokenizerPrefix = "tokenizer.ggml."
 
 // The values of token_type for tokens that are not part of the merged vocabulary.
 const (
+	tokenUnknown     = 2
 	tokenControl     = 3
 	tokenUserDefined = 4
 	tokenUnused      = 5
@@ -40,7 +41,7 @@ func (c *Contents) marker(key string) int {
 }
 
 // Tokenizer returns the embedded tokenizer as a [tokenizer.Folder], or nil if
-// there is none. If it is not GPT-2's kind, reading it fails with an
+// there is none. If its kind is not supported, reading it fails with an
 // [errors.ErrUnsupported] that names the kind.
 func (c *Contents) Tokenizer() fs.FS {
 	if len(setting[[]string](c, "tokens")) == 0 {
@@ -49,28 +50,61 @@ func (c *Contents) Tokenizer() fs.FS {
 	return tokenizer.Folder(c.tokenizerArrays)
 }
 
-func (c *Contents) refuseOtherKinds() error {
-	if kind := setting[string](c, "model"); kind != "gpt2" {
-		return fmt.Errorf("%w: the GGUF file's tokenizer is %.40q, not GPT-2's byte-level BPE", errors.ErrUnsupported, kind)
+// scheme reads llama.cpp's name for the steps around the merges. A name stands for the
+// normalizer of the tokenizer that it was converted from too, which llama.cpp leaves out.
+func (c *Contents) scheme() (tokenizer.Scheme, error) {
+	switch kind := setting[string](c, "model"); kind {
+	case "llama":
+		if setting[bool](c, "remove_extra_whitespaces") {
+			return 0, fmt.Errorf("%w: the GGUF file's tokenizer sets remove_extra_whitespaces", errors.ErrUnsupported)
+		}
+		return tokenizer.SentencePiece, nil
+	case "gpt2":
+	default:
+		return 0, fmt.Errorf("%w: the GGUF file's tokenizer is %.40q, and not \"gpt2\" or \"llama\"", errors.ErrUnsupported, kind)
 	}
-	// The names that llama.cpp gives to GPT-2's way of splitting words. Files from
-	// before it recorded one have none.
-	same := []string{"", "default", "gpt-2", "phi-2", "jina-es", "jina-de", "jina-v2-es", "jina-v2-de", "jina-v2-code", "roberta-bpe"}
-	if splitter := setting[string](c, "pre"); !slices.Contains(same, splitter) {
-		return fmt.Errorf("%w: the GGUF file's tokenizer has the pre-tokenizer %.40q, not GPT-2's", errors.ErrUnsupported, splitter)
+	switch name := setting[string](c, "pre"); name {
+	case "", "default": // from before llama.cpp recorded a name
+		if c.Settings["general.architecture"] == "gptneox" {
+			return tokenizer.GPTNeoX, nil
+		}
+		if c.Settings["general.architecture"] == "qwen2" {
+			return tokenizer.Qwen2, nil
+		}
+		return tokenizer.GPT2, nil
+	case "gpt-2", "phi-2", "jina-es", "jina-de", "jina-v2-es", "jina-v2-de", "jina-v2-code", "roberta-bpe":
+		return tokenizer.GPT2, nil
+	case "olmo", "mpt":
+		return tokenizer.GPTNeoX, nil
+	case "smollm", "starcoder", "refact":
+		return tokenizer.SmolLM, nil
+	case "llama-bpe", "llama3", "llama-v3":
+		return tokenizer.Llama3, nil
+	case "qwen2", "deepseek-r1-qwen":
+		return tokenizer.Qwen2, nil
+	default:
+		return 0, fmt.Errorf("%w: the GGUF file's tokenizer has the pre-tokenizer %.40q", errors.ErrUnsupported, name)
 	}
-	return nil
+}
+
+// option returns a switch, or llama.cpp's default for it.
+func (c *Contents) option(key string, byDefault bool) bool {
+	if value, ok := c.Settings[tokenizerPrefix+key].(bool); ok {
+		return value
+	}
+	return byDefault
 }
 
 func (c *Contents) tokenizerArrays() (*tokenizer.Arrays, error) {
-	if err := c.refuseOtherKinds(); err != nil {
+	scheme, err := c.scheme()
+	if err != nil {
 		return nil, err
 	}
 	tokens, types := setting[[]string](c, "tokens"), setting[[]int32](c, "token_type")
 	kinds := make([]tokenizer.Kind, len(tokens))
 	for id := range min(len(tokens), len(types)) {
 		switch types[id] {
-		case tokenControl:
+		case tokenControl, tokenUnknown:
 			kinds[id] = tokenizer.Special
 		case tokenUnused:
 			kinds[id] = tokenizer.Padding
@@ -83,8 +117,10 @@ func (c *Contents) tokenizerArrays() (*tokenizer.Arrays, error) {
 		}
 	}
 	return &tokenizer.Arrays{
-		Tokens: tokens, Kinds: kinds, Merges: setting[[]string](c, "merges"),
+		Scheme: scheme, Tokens: tokens, Kinds: kinds,
+		Merges: setting[[]string](c, "merges"), Scores: setting[[]float32](c, "scores"),
 		Start: c.StartToken(), End: c.EndToken(),
-		PrefixSpace: setting[bool](c, "add_space_prefix"), AddStart: setting[bool](c, "add_bos_token"),
+		PrefixSpace: c.option("add_space_prefix", scheme == tokenizer.SentencePiece),
+		AddStart:    c.option("add_bos_token", scheme == tokenizer.SentencePiece || scheme == tokenizer.Llama3),
 	}, nil
 }

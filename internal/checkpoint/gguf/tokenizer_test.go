@@ -55,7 +55,9 @@ func TestBadTokenizersAreRefusedByBothRoutes(t *testing.T) {
 		value any
 		want  error
 	}{
-		{"model", "llama", errors.ErrUnsupported},
+		{"model", "bert", errors.ErrUnsupported},
+		{"pre", "falcon", errors.ErrUnsupported},
+		{"model", "llama", tokenizer.ErrCorrupt}, // it has no scores
 		{"merges", []string{"ab"}, tokenizer.ErrCorrupt},
 		{"merges", []string{"a c"}, tokenizer.ErrCorrupt},
 	} {

@@ -22,6 +22,7 @@ type piece struct {
 	text      string
 	ids       []int32
 	textBytes int
+	opensText bool // the prompt is empty
 
 	promptTokens, newTokens int // what it adds to the usage
 }
@@ -53,11 +54,11 @@ func finite(logProb float32) float32 {
 // text yields a piece's text in parts.
 func (m *servedModel) text(p *piece) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		if p.echo != nil && (!yield(p.echo.prompt.text) || !m.spell(p.echo.prompt.ids, math.MaxInt, yield)) {
+		if p.echo != nil && (!yield(p.echo.prompt.text) || !m.spell(p.echo.prompt.ids, true, math.MaxInt, yield)) {
 			return
 		}
 		if yield(p.text) {
-			m.spell(p.ids, p.textBytes, yield)
+			m.spell(p.ids, p.opensText, p.textBytes, yield)
 		}
 	}
 }
@@ -125,7 +126,7 @@ func (g *generation) run(ctx context.Context, started func(), emit func(piece)) 
 		}
 		if g.logProbs {
 			s.tokens = append(s.tokens, scoredToken{chunk.Token, true, chunk.LogProb, chunk.Top, s.characters.count})
-			s.characters.add(g.model.spellings[chunk.Token], nil)
+			s.characters.add(g.model.spelling(chunk.Token, s.opensText && s.newTokens == 1), nil)
 		}
 		if g.stream {
 			s.text = chunk.Text
@@ -167,7 +168,11 @@ func (g *generation) echoPrompt(ctx context.Context, started func(), emit func(p
 }
 
 func (g *generation) firstPiece(sample int, opening *echo) piece {
-	return piece{choice: g.index*g.request.Samples + g.first + sample, first: true, echo: opening}
+	prompt := &g.prompts[g.index]
+	return piece{
+		choice: g.index*g.request.Samples + g.first + sample, first: true, echo: opening,
+		opensText: prompt.text == "" && len(prompt.ids) == 0,
+	}
 }
 
 // newEcho returns nil unless the job asks for an echo.
@@ -183,7 +188,7 @@ func (g *generation) newEcho(scores []gpt.TokenScore) *echo {
 		counted = offset
 		e.tokens[i] = scoredToken{score.Token, score.Scored, score.LogProb, score.Top, e.characters.count}
 		if e.prompt.ids != nil {
-			e.characters.add(score.Text, nil)
+			e.characters.add(g.model.spelling(score.Token, i == 0), nil)
 		}
 	}
 	e.characters.add(text[counted:], nil)

@@ -24,10 +24,9 @@ type servedModel struct {
 func newServedModel(model *gpt.Model) *servedModel {
 	m := &servedModel{Model: model, info: model.Info(), loaded: time.Now()}
 	m.spellings = make([]string, m.info.Model.Vocab)
+	_, m.noText = model.Decode(nil)
 	for id := range m.spellings {
-		if m.spellings[id], m.noText = model.Decode([]int32{int32(id)}); m.noText != nil {
-			break
-		}
+		m.spellings[id] = model.TokenText(int32(id))
 		m.longestToken = max(m.longestToken, len(m.spellings[id]))
 	}
 	return m
@@ -50,10 +49,20 @@ func (m *servedModel) tokenName(id int32) string {
 	return string(name)
 }
 
+// spelling returns a token's bytes. The first token of a text may lose a space.
+func (m *servedModel) spelling(id int32, first bool) string {
+	if !first {
+		return m.spellings[id]
+	}
+	text, _ := m.Decode([]int32{id}) // without a tokenizer there is no text
+	return text
+}
+
 // spell yields the tokens' bytes, up to so many in all. It reports false if yield has.
-func (m *servedModel) spell(ids []int32, bytes int, yield func(string) bool) bool {
-	for _, id := range ids {
-		spelling := m.spellings[id][:min(len(m.spellings[id]), bytes)]
+func (m *servedModel) spell(ids []int32, opensText bool, bytes int, yield func(string) bool) bool {
+	for i, id := range ids {
+		spelling := m.spelling(id, opensText && i == 0)
+		spelling = spelling[:min(len(spelling), bytes)]
 		if bytes -= len(spelling); !yield(spelling) {
 			return false
 		}

@@ -1,5 +1,7 @@
 package server
 
+import "slices"
+
 // maxSequences bounds prompts × n in one request.
 const maxSequences = 2048
 
@@ -92,7 +94,7 @@ func (m *servedModel) textPrompt(v value, text string, special bool) prompt {
 		v.fail(invalid(v.name, "has %d bytes, which cannot fit the model's context of %d tokens", len(text), context).withCode(codeTooLong))
 		return prompt{}
 	}
-	ids := m.encode(v, text, special)
+	ids := m.withLeadingToken(m.encode(v, text, special))
 	m.checkLength(v, len(ids))
 	return prompt{text: text, tokens: max(len(ids), 1)} // an empty text means the start token
 }
@@ -107,6 +109,14 @@ func (m *servedModel) encode(v value, text string, special bool) []int32 {
 	v.memory.release(int64(max(tokenizingBytes*len(text)-4*cap(ids), 0)))
 	if v.fail(v.ctx.Err()); err != nil {
 		v.reject("cannot be tokenized: %v", err)
+	}
+	return ids
+}
+
+// withLeadingToken returns a text's ids as the model is given them.
+func (m *servedModel) withLeadingToken(ids []int32) []int32 {
+	if lead, ok := m.LeadingToken(); ok && (len(ids) == 0 || ids[0] != lead) {
+		return slices.Insert(ids, 0, lead)
 	}
 	return ids
 }

@@ -8,12 +8,15 @@ import (
 )
 
 // tokenize always reads special tokens. The field add_special_tokens is about
-// putting them around the text, which it never does.
+// the start token that some tokenizers put before a text.
 func tokenize(c *call) error {
 	var ids []int32
 	err := c.read(func(o *object) int64 {
 		field := o.get("prompt").required()
 		ids = c.model.encode(field, field.text(), true)
+		if o.get("add_special_tokens").boolean() {
+			ids = c.model.withLeadingToken(ids)
+		}
 		return 4 * int64(cap(ids))
 	})
 	if err != nil {
@@ -36,7 +39,7 @@ func detokenize(c *call) error {
 	if err := cmp.Or(err, c.model.noText); err != nil {
 		return err
 	}
-	c.out.text(`{"prompt":`, func(yield func(string) bool) { c.model.spell(ids, math.MaxInt, yield) })
+	c.out.text(`{"prompt":`, func(yield func(string) bool) { c.model.spell(ids, true, math.MaxInt, yield) })
 	c.out.raw("}")
 	return c.finish()
 }

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -22,7 +23,9 @@ type addedToken struct {
 	SingleWord bool   `json:"single_word"` // not where it touches a letter or digit
 	StripLeft  bool   `json:"lstrip"`      // takes the white space before it
 	StripRight bool   `json:"rstrip"`      // takes the white space after it
-	Normalized bool   `json:"normalized"`  // matched after those that are not
+	Normalized bool   `json:"normalized"`  // matched in the normalized text
+
+	implied bool // by the tokenizer's class, and not named in any file
 }
 
 // UnmarshalJSON accepts an object, or the bare string that names a special token.
@@ -45,11 +48,21 @@ func (a *addedToken) UnmarshalJSON(data []byte) error {
 type addedSet struct {
 	tokens []addedToken // sorted by content
 	begins [256]bool    // whether any token begins with the byte
+
+	escaped bool // a space in the text stands for a metaspace, which is not white space
 }
 
-func newAddedSet(tokens []addedToken) (addedSet, error) {
-	set := addedSet{tokens: tokens}
-	slices.SortFunc(tokens, func(a, b addedToken) int { return strings.Compare(a.Content, b.Content) })
+// newAddedSet returns a set for text that has been through a normalizer, which the
+// tokens' contents then go through too.
+func newAddedSet(tokens []addedToken, n normalizer) (set addedSet, err error) {
+	for i := range tokens {
+		if tokens[i].Content, _, err = n.apply(tokens[i].Content, func() error { return nil }); err != nil {
+			return set, corrupt("added token %d: %w", tokens[i].ID, err)
+		}
+	}
+	slices.SortFunc(tokens, func(a, b addedToken) int { return cmp.Or(strings.Compare(a.Content, b.Content), a.ID-b.ID) })
+	tokens = slices.CompactFunc(tokens, func(a, b addedToken) bool { return a.Content == b.Content })
+	set = addedSet{tokens: tokens, escaped: n.replace}
 	for _, token := range tokens {
 		if len(token.Content) > maxAddedBytes {
 			return set, corrupt("added token %.40q is over the limit of %d bytes", token.Content, maxAddedBytes)
@@ -82,11 +95,11 @@ func (s *addedSet) split(text string, special bool, proceed func() bool, take fu
 			continue
 		}
 		if token.StripLeft {
-			start = done + len(strings.TrimRightFunc(text[done:max(done, start)], isSpace))
+			start = done + len(strings.TrimRightFunc(text[done:max(done, start)], s.isSpace))
 		}
 		if token.StripRight {
 			end = max(end, done)
-			end += runLength(text[end:], space)
+			end = len(text) - len(strings.TrimLeftFunc(text[end:], s.isSpace))
 		}
 		if done < start && !take(span{done, start}, none) || start < end && !take(span{start, end}, token.ID) {
 			return false
@@ -95,6 +108,8 @@ func (s *addedSet) split(text string, special bool, proceed func() bool, take fu
 	}
 	return done >= len(text) || take(span{done, len(text)}, none)
 }
+
+func (s *addedSet) isSpace(r rune) bool { return classOf(r) == space && (r != ' ' || !s.escaped) }
 
 // longestPrefix walks the sorted tokens as a trie: each byte narrows them.
 func (s *addedSet) longestPrefix(text string) (longest *addedToken) {

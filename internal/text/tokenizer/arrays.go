@@ -3,18 +3,22 @@ package tokenizer
 import (
 	"archive/zip"
 	"bytes"
+	"cmp"
 	"encoding/json"
-	"errors"
 	"io/fs"
+	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 )
 
 // Arrays is a tokenizer as a GGUF file holds it.
 type Arrays struct {
-	Tokens []string // spellings, by id
-	Kinds  []Kind   // one for each token
-	Merges []string // "left right", by rank
+	Scheme Scheme
+	Tokens []string  // spellings, by id
+	Kinds  []Kind    // one for each token
+	Merges []string  // "left right", by rank
+	Scores []float32 // for SentencePiece, which has no merges: one for each token
 
 	Start, End  int  // ids of the start and end tokens, or -1
 	PrefixSpace bool // a space is put before each text
@@ -34,8 +38,8 @@ const (
 
 // Folder returns a folder for a tokenizer that has no files of its own. [Load]
 // builds the tokenizer straight from the arrays. Any other reader finds
-// vocab.json, merges.txt and tokenizer_config.json, which are written when it
-// first opens a file. An error of read is that of Load and of every Open.
+// tokenizer_config.json with tokenizer.json, or for [GPT2] with vocab.json and
+// merges.txt, which are written when it first opens a file. An error of read is that of Load and of every Open.
 func Folder(read func() (*Arrays, error)) fs.FS {
 	return &arrayFolder{read, sync.OnceValues(func() (fs.FS, error) {
 		arrays, err := read()
@@ -65,28 +69,79 @@ func (f *arrayFolder) load() (*Tokenizer, error) {
 		return nil, err
 	}
 	vocabulary, s := a.vocabulary()
-	d := s.describe(vocabulary)
-	d.merges = make([]spelledMerge, len(a.Merges))
-	for rank, merge := range a.Merges {
-		if err := d.merges[rank].parse(merge); err != nil {
-			return nil, corrupt("%w", err)
-		}
+	d, err := s.describe(a.Scheme, vocabulary)
+	if err != nil {
+		return nil, err
+	}
+	if d.merges, err = a.merges(vocabulary); err != nil {
+		return nil, err
 	}
 	s.addSpecialTokens(d)
 	return d.build()
+}
+
+func (a *Arrays) merges(vocabulary map[string]int) ([]spelledMerge, error) {
+	if a.Scheme == SentencePiece {
+		return a.mergesByScore(vocabulary)
+	}
+	merges := make([]spelledMerge, len(a.Merges))
+	for rank, merge := range a.Merges {
+		if err := merges[rank].parse(merge); err != nil {
+			return nil, corrupt("%w", err)
+		}
+	}
+	return merges, nil
+}
+
+// maxScoredBytes bounds a token that mergesByScore cuts at each of its characters.
+const maxScoredBytes = 1 << 10
+
+// mergesByScore ranks every way to make a token from two others by that token's score.
+// It breaks ties as transformers does when it writes tokenizer.json.
+func (a *Arrays) mergesByScore(vocabulary map[string]int) ([]spelledMerge, error) {
+	if len(a.Scores) != len(a.Tokens) {
+		return nil, corrupt("%d scores for %d tokens", len(a.Scores), len(a.Tokens))
+	}
+	type scored struct{ id, cut, left, right int } // the halves' lengths are in characters
+	var found []scored
+	for id, token := range a.Tokens {
+		if a.Kinds[id] != Ordinary {
+			continue
+		}
+		if len(token) > maxScoredBytes {
+			return nil, corrupt("token %.40q is over the limit of %d bytes", token, maxScoredBytes)
+		}
+		for cut := range token {
+			_, left := vocabulary[token[:cut]]
+			if _, right := vocabulary[token[cut:]]; left && right && cut > 0 {
+				found = append(found, scored{id, cut, utf8.RuneCountInString(token[:cut]), utf8.RuneCountInString(token[cut:])})
+			}
+		}
+	}
+	slices.SortFunc(found, func(x, y scored) int {
+		return cmp.Or(cmp.Compare(a.Scores[y.id], a.Scores[x.id]), y.left-x.left, y.right-x.right, x.id-y.id)
+	})
+	merges := make([]spelledMerge, len(found))
+	for rank, m := range found {
+		merges[rank] = spelledMerge{a.Tokens[m.id][:m.cut], a.Tokens[m.id][m.cut:]}
+	}
+	return merges, nil
 }
 
 // vocabulary returns what vocab.json and tokenizer_config.json would hold.
 func (a *Arrays) vocabulary() (map[string]int, *settings) {
 	vocabulary := make(map[string]int, len(a.Tokens))
 	s := &settings{Class: "GPT2Tokenizer", PrefixSpace: a.PrefixSpace, AddStart: a.AddStart, Added: map[int]addedToken{}}
+	if a.Scheme != GPT2 {
+		s.Class = "PreTrainedTokenizerFast"
+	}
 	for id, token := range a.Tokens {
 		kind := a.Kinds[id]
 		if kind != Padding {
 			vocabulary[token] = id
 		}
 		if kind == Added || kind == Special {
-			s.Added[id] = addedToken{Content: token, Special: kind == Special, Normalized: kind == Added}
+			s.Added[id] = addedToken{ID: id, Content: token, Special: kind == Special, Normalized: kind == Added && a.Scheme != SentencePiece}
 		}
 	}
 	named := func(id int) *addedToken {
@@ -115,16 +170,36 @@ func (a *Arrays) write() (fs.FS, error) {
 			config[role] = token.Content
 		}
 	}
-	vocabularyJSON, vocabularyErr := json.Marshal(vocabulary)
-	configJSON, configErr := json.Marshal(config)
-	if err := errors.Join(vocabularyErr, configErr); err != nil {
+	files, documents := map[string][]byte{}, map[string]any{"tokenizer_config.json": config}
+	var err error
+	if a.Scheme == GPT2 {
+		documents["vocab.json"] = vocabulary
+		files["merges.txt"] = []byte("#version: 0.2\n" + strings.Join(a.Merges, "\n") + "\n")
+	} else if documents[pipelineFile], err = a.document(vocabulary, s); err != nil {
 		return nil, err
 	}
-	return inMemory(map[string][]byte{
-		"vocab.json":            vocabularyJSON,
-		"merges.txt":            []byte("#version: 0.2\n" + strings.Join(a.Merges, "\n") + "\n"),
-		"tokenizer_config.json": configJSON,
-	})
+	for name, document := range documents {
+		if files[name], err = json.Marshal(document); err != nil {
+			return nil, err
+		}
+	}
+	return inMemory(files)
+}
+
+// document returns the contents of tokenizer.json.
+func (a *Arrays) document(vocabulary map[string]int, s *settings) (object, error) {
+	merges, err := a.merges(vocabulary)
+	if err != nil {
+		return nil, err
+	}
+	document := a.Scheme.document(a.PrefixSpace)
+	model, _ := document["model"].(object)
+	model["vocab"], model["merges"] = vocabulary, merges
+	document["added_tokens"] = append([]addedToken{}, s.addedTokens(nil)...)
+	if a.AddStart && s.Start != nil {
+		document["post_processor"] = leadingTemplate(s.Start.Content, a.Start)
+	}
+	return document, nil
 }
 
 // inMemory returns files as an uncompressed zip archive, which is the standard

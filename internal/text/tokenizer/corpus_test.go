@@ -67,7 +67,7 @@ func TestWordsEqualTheReference(t *testing.T) {
 	for _, c := range readLines[textCase](t, *corpusPath) {
 		var got []int
 		for rest := c.Text; rest != ""; rest = rest[got[len(got)-1]:] {
-			got = append(got, wordLength(rest))
+			got = append(got, scanGPT2(rest))
 		}
 		if !slices.Equal(got, c.Words) {
 			t.Errorf("%+.80q splits into lengths %v, want %v", c.Text, got, c.Words)

@@ -3,12 +3,13 @@ package tokenizer
 import (
 	"context"
 	"iter"
+	"strings"
 )
 
 // A Piece is one token of a text.
 type Piece struct {
 	ID     int
-	Offset int // of the token's first byte in the text
+	Offset int // of the token's first byte in the text, or of the character that was normalized to it
 }
 
 // Pieces yields the tokens of text, which need not be valid UTF-8, a word at a
@@ -18,12 +19,26 @@ type Piece struct {
 // It ends with an error if the vocabulary has no token for one of the text's bytes,
 // or with ctx's soon after that has ended, even inside a word.
 func (t *Tokenizer) Pieces(ctx context.Context, text string, special bool) iter.Seq2[Piece, error] {
+	return t.pieces(ctx, text, special, false)
+}
+
+// Continuation is Pieces for a text that follows another. SentencePiece puts no space before it.
+func (t *Tokenizer) Continuation(ctx context.Context, text string, special bool) iter.Seq2[Piece, error] {
+	return t.pieces(ctx, text, special, true)
+}
+
+func (t *Tokenizer) pieces(ctx context.Context, text string, special, continues bool) iter.Seq2[Piece, error] {
 	return func(yield func(Piece, error) bool) {
-		e := encoder{Tokenizer: t, ctx: ctx, special: special, yield: yield}
+		e := encoder{Tokenizer: t, ctx: ctx, special: special, continues: continues, yield: yield}
 		if len(text) >= minRememberedText {
 			e.seen = make(map[string]span)
 		}
-		e.emit(text, 0, t.added[:])
+		t.added[0].split(text, special, e.proceed, func(part span, id int) bool {
+			if id == none {
+				return e.emitStretch(text[part.from:part.to], part.from)
+			}
+			return yield(Piece{id, part.from}, nil)
+		})
 	}
 }
 
@@ -41,10 +56,16 @@ type span struct{ from, to int }
 // to go on.
 type encoder struct {
 	*Tokenizer
-	ctx     context.Context
-	steps   int
-	special bool
-	yield   func(Piece, error) bool
+	ctx       context.Context
+	work      int
+	special   bool
+	continues bool
+	yield     func(Piece, error) bool
+
+	// Of the stretch of text that is being encoded. Positions are in its normalized form.
+	offset    int
+	alignment alignment
+	floor     int // the least position left, which an added space also takes
 
 	ids  []int32         // of the words in seen, then of the latest word
 	seen map[string]span // nil for a short text
@@ -57,7 +78,7 @@ const stepsPerCheck = 1 << 10
 
 // step counts a small piece of work, such as a merge.
 func (e *encoder) step() error {
-	if e.steps++; e.steps%stepsPerCheck != 0 {
+	if e.work++; e.work%stepsPerCheck != 0 {
 		return nil
 	}
 	return e.ctx.Err()
@@ -66,46 +87,109 @@ func (e *encoder) step() error {
 // proceed is step for the emit methods.
 func (e *encoder) proceed() bool {
 	err := e.step()
-	if err != nil {
-		e.yield(Piece{}, err)
-	}
-	return err == nil
+	return err == nil || e.fail(err)
 }
 
-// emit cuts out the tokens of each set in turn, from a text that begins at offset.
-func (e *encoder) emit(text string, offset int, sets []addedSet) bool {
-	if len(sets) == 0 {
-		return e.emitWords(text, offset)
+func (e *encoder) fail(err error) bool {
+	e.yield(Piece{}, err)
+	return false
+}
+
+// origin returns the offset in the caller's text of a position in the stretch.
+func (e *encoder) origin(position int) int {
+	if position = max(position, e.floor); e.alignment.text != "" {
+		position = e.alignment.origin(position)
 	}
-	return sets[0].split(text, e.special, e.proceed, func(part span, id int) bool {
+	return e.offset + position
+}
+
+// emitStretch encodes what lies between the added tokens that are matched before the normalizer.
+func (e *encoder) emitStretch(text string, offset int) bool {
+	n := e.normalizer
+	n.prepend = n.prepend && (offset > 0 || !e.continues)
+	text, alignment, err := n.apply(text, e.step)
+	if err != nil {
+		return e.fail(err)
+	}
+	e.offset, e.alignment, e.floor = offset, alignment, 0
+	return e.added[1].split(text, e.special, e.proceed, func(part span, id int) bool {
 		if id == none {
-			return e.emit(text[part.from:part.to], offset+part.from, sets[1:])
+			return e.emitParts(text[part.from:part.to], part.from, e.splitters)
 		}
-		return e.yield(Piece{id, offset + part.from}, nil)
+		return e.yield(Piece{id, e.origin(part.from)}, nil)
 	})
 }
 
-func (e *encoder) emitWords(text string, start int) bool {
-	offset := start
-	if e.prefixSpace && text[0] != ' ' {
-		text, offset = " "+text, start-1
+// emitParts applies each splitter in turn to a text that is not empty.
+func (e *encoder) emitParts(text string, position int, splitters []splitter) bool {
+	if len(splitters) == 0 {
+		return e.emitWord(text, position)
+	}
+	by, rest := splitters[0], splitters[1:]
+	if by >= addSpace {
+		if e.wantsSpace(by, text, position) {
+			e.floor = max(e.floor, position)
+			text, position = " "+text, position-1
+		}
+		return e.emitParts(text, position, rest)
 	}
 	for text != "" {
-		word := text[:wordLength(text)]
-		text = text[len(word):]
-		ids, err := e.wordIDs(word)
-		if err != nil {
-			e.yield(Piece{}, err)
+		length := e.partLength(by, text)
+		if !e.emitParts(text[:length], position, rest) {
 			return false
 		}
-		for _, id := range ids {
-			if !e.proceed() || !e.yield(Piece{int(id), max(offset, start)}, nil) {
-				return false
-			}
-			offset += len(e.tokens[id])
-		}
+		text, position = text[length:], position+length
 	}
 	return true
+}
+
+func (e *encoder) wantsSpace(by splitter, text string, position int) bool {
+	switch {
+	case by == addSpace:
+		return text[0] != ' '
+	case startsWithSpace(text):
+		return false
+	case e.origin(position) == 0:
+		return !e.continues
+	}
+	return by == addMetaspace
+}
+
+func (e *encoder) emitWord(word string, position int) bool {
+	ids, err := e.wordIDs(word)
+	if err != nil {
+		return e.fail(err)
+	}
+	at := 0
+	for _, id := range ids {
+		token := span{at, at + len(e.tokens[id])}
+		if e.dropsBytes || e.sentencePiece {
+			token = e.locate(e.tokens[id], word, at)
+		}
+		if !e.proceed() || !e.yield(Piece{int(id), e.origin(position + token.from)}, nil) {
+			return false
+		}
+		at = token.to
+	}
+	return len(ids) > 0 || e.proceed()
+}
+
+// locate finds the next token of a word that may have dropped bytes, or a metaspace for a space.
+func (t *Tokenizer) locate(token, word string, at int) span {
+	from := at
+	for i := range len(token) {
+		for at < len(word) && t.byteIDs[word[at]] == dropped {
+			at++
+		}
+		if i == 0 {
+			from = at
+		}
+		if token[i] == ' ' && strings.HasPrefix(word[at:], metaspace) {
+			at += len(metaspace) - 1
+		}
+		at = min(at+1, len(word))
+	}
+	return span{min(from, len(word)-1), at}
 }
 
 // wordIDs returns a word's ids, which are valid until the next call.

@@ -27,8 +27,12 @@ func (t *Tokenizer) encode(text string, special bool) ([]int, error) {
 
 func (t *Tokenizer) decode(ids []int) string {
 	var text strings.Builder
-	for _, id := range ids {
-		text.WriteString(t.Token(id))
+	for i, id := range ids {
+		if i == 0 {
+			text.WriteString(t.FirstToken(id))
+		} else {
+			text.WriteString(t.Token(id))
+		}
 	}
 	return text.String()
 }

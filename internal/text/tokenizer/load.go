@@ -51,11 +51,11 @@ type missingError string
 func (e missingError) Error() string { return "the model has no tokenizer: " + string(e) }
 func (missingError) Unwrap() error   { return fs.ErrNotExist }
 
-// unsupportedError names what sets a tokenizer apart from GPT-2's.
+// unsupportedError names what a tokenizer has that this package lacks.
 type unsupportedError string
 
 func (e unsupportedError) Error() string {
-	return "the model's tokenizer " + string(e) + ", and only GPT-2's byte-level BPE is supported"
+	return "the model's tokenizer " + string(e) + ", which is not supported"
 }
 func (unsupportedError) Unwrap() error { return errors.ErrUnsupported }
 
@@ -70,10 +70,21 @@ func corrupt(format string, args ...any) error {
 // readSplitFiles reads vocab.json and merges.txt. Other kinds of tokenizer use
 // the same two names, so only the class tells them apart.
 func readSplitFiles(files fs.FS, s *settings) (*description, error) {
-	if !s.isGeneric() && !slices.Contains([]string{"", "GPT2", "GPTNeoX", "CodeGen", "Roberta", "Bart"}, s.family()) {
+	scheme := GPT2
+	switch family := s.family(); {
+	case family == "GPTNeoX":
+		scheme = GPTNeoX
+	case family == "Qwen2":
+		scheme = Qwen2
+	case family == "Llama":
+		return nil, explainAbsence(files)
+	case !s.isGeneric() && !slices.Contains([]string{"", "GPT2", "CodeGen", "Roberta", "Bart"}, family):
 		return nil, unsupported("is a %.40q", s.Class)
 	}
-	d := s.describe(nil)
+	d, err := s.describe(scheme, nil)
+	if err != nil {
+		return nil, err
+	}
 	if err := readJSON(files, "vocab.json", &d.vocabulary); errors.Is(err, fs.ErrNotExist) {
 		return nil, explainAbsence(files)
 	} else if err != nil {
@@ -90,7 +101,7 @@ func readSplitFiles(files fs.FS, s *settings) (*description, error) {
 }
 
 func explainAbsence(files fs.FS) error {
-	for _, other := range [...]struct{ pattern, kind string }{{"vocab.txt", "WordPiece"}, {"*.model", "SentencePiece"}} {
+	for _, other := range [...]struct{ pattern, kind string }{{"vocab.txt", "WordPiece"}, {"*.model", "a SentencePiece model with no tokenizer.json"}} {
 		if found, _ := fs.Glob(files, other.pattern); len(found) > 0 {
 			return unsupported("is %s (%q)", other.kind, found[0])
 		}

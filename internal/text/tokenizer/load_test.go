@@ -3,6 +3,7 @@ package tokenizer
 import (
 	"errors"
 	"io/fs"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -83,6 +84,10 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	pipeline := func(steps, model string) files {
 		return files{"tokenizer.json": `{` + steps + `,"model":{"vocab":{"a":0,"aa":1},` + model + `}}`}
 	}
+	const meta, fallback = `"pre_tokenizer":{"type":"Metaspace","replacement":"▁"}`, `"merges":[],"byte_fallback":true`
+	before := func(steps string) files {
+		return pipeline(`"pre_tokenizer":{"type":"Sequence","pretokenizers":[`+steps+`,{"type":"ByteLevel"}]}`, `"merges":[]`)
+	}
 	split := func(vocabulary, merges string) files { return files{"vocab.json": vocabulary, "merges.txt": merges} }
 	for _, c := range []struct {
 		files files
@@ -100,12 +105,28 @@ func TestRefusalsNameTheCause(t *testing.T) {
 		{pipeline(byteLevel, `"type":"WordPiece"`), errors.ErrUnsupported, "WordPiece"},
 		{pipeline(byteLevel, `"unk_token":"a"`), errors.ErrUnsupported, "WordLevel"},
 		{pipeline(byteLevel+`,"normalizer":{"type":"Sequence","normalizers":[{"type":"NFKC"}]}`, `"merges":[]`), errors.ErrUnsupported, "NFKC"},
-		{pipeline(`"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},{"type":"ByteLevel"}]}`, `"merges":[]`), errors.ErrUnsupported, "Digits"},
+		{pipeline(`"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Punctuation"},{"type":"ByteLevel"}]}`, `"merges":[]`), errors.ErrUnsupported, "Punctuation"},
 		{pipeline(`"pre_tokenizer":null`, `"merges":[]`), errors.ErrUnsupported, "ByteLevel"},
-		{pipeline(`"pre_tokenizer":{"type":"ByteLevel","use_regex":false}`, `"merges":[]`), errors.ErrUnsupported, "use_regex"},
 		{pipeline(byteLevel, `"merges":[],"continuing_subword_prefix":"##"`), errors.ErrUnsupported, "continuing_subword_prefix"},
 		{pipeline(byteLevel, `"merges":[],"end_of_word_suffix":"</w>"`), errors.ErrUnsupported, "end_of_word_suffix"},
-		{pipeline(byteLevel, `"merges":[],"ignore_merges":true`), errors.ErrUnsupported, "ignore_merges"},
+		{pipeline(meta, fallback+`,"ignore_merges":true`), errors.ErrUnsupported, "ignore_merges"},
+		{pipeline(meta, `"merges":[]`), errors.ErrUnsupported, "byte_fallback"},
+		{pipeline(meta, fallback), errors.ErrUnsupported, `no token "▁"`},
+		{pipeline(meta+`,"normalizer":{"type":"Prepend","prepend":"x"}`, fallback), errors.ErrUnsupported, `Prepend with "x"`},
+		{pipeline(meta+`,"normalizer":{"type":"Prepend","prepend":"▁"}`, fallback), errors.ErrUnsupported, "Prepend without Replace"},
+		{pipeline(meta+`,"normalizer":{"type":"Replace","pattern":{"Regex":" +"},"content":"▁"}`, fallback), errors.ErrUnsupported, `Replace of " +"`},
+		{pipeline(meta+`,"decoder":{"type":"Strip","content":" ","start":1}`, fallback), errors.ErrUnsupported, "Strip"},
+		{before(`{"type":"Metaspace","replacement":"_"}`), errors.ErrUnsupported, `replacement "_"`},
+		{before(`{"type":"Metaspace","replacement":"▁","prepend_scheme":"last"}`), errors.ErrUnsupported, `prepend_scheme "last"`},
+		{before(`{"type":"Metaspace","replacement":"▁"}`), errors.ErrUnsupported, "ByteLevel after Metaspace"},
+		{before(`{"type":"ByteLevel"},{"type":"Digits"}`), errors.ErrUnsupported, "Digits after ByteLevel"},
+		{before(`{"type":"Split","pattern":{"Regex":"\\p{Lu}+"},"behavior":"Isolated"}`), errors.ErrUnsupported, `\p{Lu}+`},
+		{before(`{"type":"Split","pattern":{"Regex":` + strconv.Quote(qwen2Pattern) + `},"behavior":"Contiguous"}`), errors.ErrUnsupported, "Contiguous"},
+		{before(strings.Repeat(`{"type":"Digits"},`, 7) + `{"type":"Digits"}`), errors.ErrUnsupported, "more than 8"},
+		{pipeline(byteLevel+`,"decoder":{"type":"WordPiece"}`, `"merges":[]`), errors.ErrUnsupported, `decoder "WordPiece"`},
+		{pipeline(byteLevel+`,"post_processor":{"type":"Newer"}`, `"merges":[]`), errors.ErrUnsupported, `post-processor "Newer"`},
+		{pipeline(byteLevel+`,"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"a"}},{"SpecialToken":{"id":"aa"}}]}`, `"merges":[]`), errors.ErrUnsupported, "2 tokens before"},
+		{files{"tokenizer_config.json": `{"tokenizer_class":"LlamaTokenizer"}`, "tokenizer.model": ""}, errors.ErrUnsupported, "tokenizer.model"},
 
 		{files{"tokenizer.json": `{"model":{"vocab":{"a"`}, ErrCorrupt, "tokenizer.json"},
 		{files{"tokenizer.json": `{}`}, ErrCorrupt, "no vocabulary"},
@@ -137,11 +158,16 @@ func FuzzLoad(f *testing.F) {
 	const text = "a ab  <s> ab"
 	f.Add(`{"added_tokens":[{"id":4,"content":"<s>","special":true,"lstrip":true,"rstrip":true,"single_word":true}],`+
 		`"normalizer":null,"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"ByteLevel","add_prefix_space":true}]},`+
-		`"post_processor":{"single":[{"SpecialToken":{"id":"<s>"}}]},`+
+		`"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"<s>"}}]},`+
 		`"model":{"type":"BPE","vocab":{"a":0,"b":1,"Ġ":2,"ab":3},"merges":["a b",["a","b"]]}}`,
 		"", "", `{"tokenizer_class":"PreTrainedTokenizerFast","added_tokens_decoder":{"5":{"content":" ","rstrip":true}}}`, "", "", text)
 	f.Add("", `{"a":0,"b":1,"Ġ":2,"ab":3}`, "#version: 0.2\na b\n", `{"add_bos_token":true,"extra_special_tokens":{"x":"b"}}`,
 		`{"bos_token":{"content":"<s>"},"additional_special_tokens":["ab"]}`, `{"<s>":4}`, text)
+	f.Add(`{"added_tokens":[{"id":6,"content":"<s>","normalized":true,"rstrip":true}],"normalizer":{"type":"Sequence","normalizers":[`+
+		`{"type":"NFC"},{"type":"Prepend","prepend":"▁"},{"type":"Replace","pattern":{"String":" "},"content":"▁"}]},`+
+		`"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Digits"},{"type":"Metaspace","replacement":"▁","split":false}]},`+
+		`"model":{"byte_fallback":true,"vocab":{"a":0,"<0x62>":1,"▁":2,"a▁":3,"é":4,"<0x62>▁":5},"merges":["a ▁","<0x62> ▁"]}}`,
+		"", "", `{"tokenizer_class":"LlamaTokenizer"}`, "", "", text+"▁e\u0301")
 	f.Fuzz(func(t *testing.T, pipeline, vocabulary, merges, settings, special, added, text string) {
 		folder := files{
 			"tokenizer.json": pipeline, "vocab.json": vocabulary, "merges.txt": merges,

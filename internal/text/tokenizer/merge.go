@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"unicode/utf8"
 )
 
 // pair is two ids side by side.
@@ -12,28 +13,23 @@ type pair struct{ left, right int32 }
 // noMerge is the rank of a pair that has no merge. Lower ranks are merged first.
 const noMerge = math.MaxInt32
 
-// encodeWord appends a word's ids. It starts from single bytes and keeps merging
-// the pair of lowest rank, the leftmost among equals. That takes O(n log n) time,
-// and 9 bytes for each byte of the word.
+// encodeWord appends a word's ids. It starts from single bytes or characters, and keeps
+// merging the pair of lowest rank, the leftmost among equals. That takes O(n log n)
+// time, and 9 bytes for each byte of the word.
 func (e *encoder) encodeWord(word string) error {
 	if len(word) >= math.MaxInt32 {
 		return fmt.Errorf("a word of %d bytes is over the tokenizer's limit of 2 GiB", len(word))
 	}
-	e.ids = slices.Grow(e.ids, len(word))
-	s, pairs := symbols(e.ids[len(e.ids):][:len(word)]), &e.pairs
-	pairs.resize(len(word))
-	for i := range len(word) {
-		if s[i] = e.byteIDs[word[i]]; s[i] == none {
-			return fmt.Errorf("the model's vocabulary has no token for byte %#02x of %.40q", word[i], word)
-		}
-		if i > 0 {
-			pairs.ranks[i-1] = e.rank(s[i-1], s[i])
-		}
-		if err := e.step(); err != nil {
-			return err
-		}
+	if id, ok := e.wholeWords[word]; ok {
+		e.ids = append(e.ids, id)
+		return nil
 	}
-	pairs.ranks[len(word)-1] = noMerge
+	e.ids = slices.Grow(e.ids, len(word))
+	s, err := e.startSymbols(word)
+	if err != nil || len(s) == 0 {
+		return err
+	}
+	pairs := &e.pairs
 	pairs.build()
 
 	for rank, left := pairs.least(); rank != noMerge; rank, left = pairs.least() {
@@ -58,6 +54,47 @@ func (e *encoder) encodeWord(word string) error {
 		e.ids = append(e.ids, s[position]) // over the symbols that have been read
 	}
 	return nil
+}
+
+// startSymbols lays a word out in the spare capacity of e.ids, and ranks its pairs.
+func (e *encoder) startSymbols(word string) (symbols, error) {
+	s, pairs := symbols(e.ids[len(e.ids):][:len(word)]), &e.pairs
+	pairs.resize(len(word))
+	last, end := none, 0
+	for at := 0; at < len(word); {
+		id, size := e.firstSymbol(word[at:])
+		if id == none {
+			return nil, fmt.Errorf("the model's vocabulary has no token for byte %#02x of %.40q", word[at], word)
+		}
+		if err := e.step(); err != nil {
+			return nil, err
+		}
+		if at += size; id == dropped {
+			continue
+		}
+		if s[end] = id; size > 1 {
+			s.join(end, end+size, id)
+		}
+		if last != none {
+			pairs.ranks[last] = e.rank(s[last], id)
+		}
+		for last = end; end < last+size; end++ {
+			pairs.ranks[end] = noMerge
+		}
+	}
+	pairs.resize(end)
+	return s[:end], nil
+}
+
+// firstSymbol returns the token of a text's first character, or falls back on its first byte.
+func (t *Tokenizer) firstSymbol(text string) (id int32, size int) {
+	if t.sentencePiece && text[0] >= utf8.RuneSelf {
+		r, size := utf8.DecodeRuneInString(text)
+		if id, ok := t.characterIDs[r]; ok && size > 1 {
+			return id, size
+		}
+	}
+	return t.byteIDs[text[0]], 1
 }
 
 func (t *Tokenizer) rank(left, right int32) int32 {

@@ -10,12 +10,13 @@ import (
 
 const pipelineFile = "tokenizer.json"
 
-// pipeline is tokenizer.json: the tokenizers library's steps from text to ids.
+// pipeline is tokenizer.json: the tokenizers library's steps from text to ids and back.
 type pipeline struct {
 	Added         []addedToken `json:"added_tokens"`
 	Normalizer    *step        `json:"normalizer"`
 	PreTokenizer  *step        `json:"pre_tokenizer"`
 	PostProcessor *step        `json:"post_processor"`
+	Decoder       *step        `json:"decoder"`
 	Model         struct {
 		Type          string          `json:"type"`  // absent from old files
 		Vocabulary    json.RawMessage `json:"vocab"` // its form depends on Type
@@ -23,22 +24,45 @@ type pipeline struct {
 		SubwordPrefix string          `json:"continuing_subword_prefix"`
 		WordSuffix    string          `json:"end_of_word_suffix"`
 		IgnoreMerges  bool            `json:"ignore_merges"`
+		ByteFallback  bool            `json:"byte_fallback"`
+		Unknown       *string         `json:"unk_token"`
 	} `json:"model"`
 }
 
-// step is a normalizer, a pre-tokenizer or a post-processor.
+// step is a normalizer, a pre-tokenizer, a post-processor or a decoder. It has the
+// fields of every type that is read.
 type step struct {
-	Type        string `json:"type"`
-	PrefixSpace bool   `json:"add_prefix_space"`
-	UseRegex    *bool  `json:"use_regex"`
-	Template    []struct {
-		SpecialToken struct{ ID string }
+	Type string `json:"type"`
+
+	PrefixSpace *bool `json:"add_prefix_space"` // ByteLevel, and Metaspace in old files
+	UseRegex    *bool `json:"use_regex"`
+
+	Pattern  struct{ String, Regex string } `json:"pattern"` // Split and Replace
+	Behavior string                         `json:"behavior"`
+	Invert   bool                           `json:"invert"`
+
+	Content string `json:"content"` // Replace and Strip
+	Start   int    `json:"start"`
+	Stop    int    `json:"stop"`
+
+	Prepend          string `json:"prepend"`
+	IndividualDigits bool   `json:"individual_digits"`
+
+	Replacement   string `json:"replacement"` // Metaspace
+	PrependScheme string `json:"prepend_scheme"`
+	Split         *bool  `json:"split"`
+
+	Template []struct { // TemplateProcessing
+		SpecialToken *struct{ ID string }
 	} `json:"single"`
+	SpecialTokens map[string]struct{ Tokens []string } `json:"special_tokens"`
+	Classifier    [1]string                            `json:"cls"` // RobertaProcessing and BertProcessing
 
 	// The steps of a "Sequence".
 	Normalizers   []*step `json:"normalizers"`
 	PreTokenizers []*step `json:"pretokenizers"`
 	Processors    []*step `json:"processors"`
+	Decoders      []*step `json:"decoders"`
 }
 
 // appendTo appends the step, or the steps that it is a sequence of.
@@ -49,7 +73,7 @@ func (s *step) appendTo(steps []*step) []*step {
 	if s.Type != "Sequence" {
 		return append(steps, s)
 	}
-	for _, inner := range slices.Concat(s.Normalizers, s.PreTokenizers, s.Processors) {
+	for _, inner := range slices.Concat(s.Normalizers, s.PreTokenizers, s.Processors, s.Decoders) {
 		steps = inner.appendTo(steps)
 	}
 	return steps
@@ -60,48 +84,53 @@ func readTokenizerJSON(files fs.FS, s *settings) (*description, error) {
 	if err := readJSON(files, pipelineFile, &p); err != nil {
 		return nil, err
 	}
-	if err := p.refuseOtherKinds(); err != nil {
+	if err := p.refuseOtherModels(); err != nil {
 		return nil, err
 	}
-	d := &description{merges: p.Model.Merges, added: s.addedTokens(p.Added), prefixSpace: s.PrefixSpace}
-	if s.isGeneric() {
-		// Every other class of transformers overrides the file with its settings.
-		d.prefixSpace = p.PreTokenizer.appendTo(nil)[0].PrefixSpace
-	}
-	for _, processor := range p.PostProcessor.appendTo(nil) {
-		if len(processor.Template) > 0 {
-			d.lead = processor.Template[0].SpecialToken.ID
-		}
+	d, err := p.describe(s)
+	if err != nil {
+		return nil, err
 	}
 	return d, parseJSON(pipelineFile, p.Model.Vocabulary, &d.vocabulary)
 }
 
-func (p *pipeline) refuseOtherKinds() error {
-	model := &p.Model
-	if model.Vocabulary == nil {
-		return corrupt("%s has no vocabulary", pipelineFile)
+// describe returns all but the vocabulary.
+func (p *pipeline) describe(s *settings) (*description, error) {
+	d := &description{
+		merges: p.Model.Merges, added: s.addedTokens(p.Added),
+		ignoreMerges: p.Model.IgnoreMerges, hasUnknown: p.Model.Unknown != nil || p.Model.ByteFallback,
 	}
-	if kind := cmp.Or(model.Type, p.guessKind()); kind != "BPE" {
-		return unsupported("is %.40q", kind)
+	preTokenizers := p.PreTokenizer.appendTo(nil)
+	if len(preTokenizers) == 1 && preTokenizers[0].Type == "ByteLevel" && !s.isGeneric() {
+		// GPT-2's class and those like it override the file with their settings.
+		preTokenizers[0].PrefixSpace = &s.PrefixSpace
 	}
-	if normalizers := p.Normalizer.appendTo(nil); len(normalizers) > 0 {
-		return unsupported("has the normalizer %.40q", normalizers[0].Type)
+	if err := d.readNormalizers(p.Normalizer.appendTo(nil)); err != nil {
+		return nil, err
 	}
-	splitters := p.PreTokenizer.appendTo(nil)
-	if i := slices.IndexFunc(splitters, func(s *step) bool { return s.Type != "ByteLevel" }); i >= 0 {
-		return unsupported("has the pre-tokenizer %.40q", splitters[i].Type)
+	if err := d.readPreTokenizers(preTokenizers); err != nil {
+		return nil, err
 	}
 	switch {
-	case len(splitters) != 1:
-		return unsupported("has %d pre-tokenizers of type ByteLevel", len(splitters))
-	case splitters[0].UseRegex != nil && !*splitters[0].UseRegex:
-		return unsupported("turns use_regex off")
+	case d.sentencePiece && !p.Model.ByteFallback:
+		return nil, unsupported("has neither the pre-tokenizer ByteLevel nor byte_fallback")
+	case d.sentencePiece && d.ignoreMerges:
+		return nil, unsupported("sets ignore_merges without the pre-tokenizer ByteLevel")
+	}
+	return d, cmp.Or(d.readPostProcessors(p.PostProcessor.appendTo(nil)), d.readDecoders(p.Decoder.appendTo(nil)))
+}
+
+func (p *pipeline) refuseOtherModels() error {
+	model := &p.Model
+	switch kind := cmp.Or(model.Type, p.guessKind()); {
+	case model.Vocabulary == nil:
+		return corrupt("%s has no vocabulary", pipelineFile)
+	case kind != "BPE":
+		return unsupported("is %.40q", kind)
 	case model.SubwordPrefix != "":
 		return unsupported("sets continuing_subword_prefix")
 	case model.WordSuffix != "":
 		return unsupported("sets end_of_word_suffix")
-	case model.IgnoreMerges:
-		return unsupported("sets ignore_merges")
 	}
 	return nil
 }

@@ -95,8 +95,10 @@ func (s *settings) named() []addedToken {
 		switch {
 		case token != nil:
 			tokens = append(tokens, *token)
+		case i < 3 && s.family() == "Llama":
+			tokens = append(tokens, addedToken{Content: [...]string{"<s>", "</s>", "<unk>"}[i], implied: true})
 		case i < 3 && !s.isGeneric():
-			tokens = append(tokens, addedToken{Content: endOfText})
+			tokens = append(tokens, addedToken{Content: endOfText, implied: true})
 		default:
 			tokens = append(tokens, addedToken{})
 		}
@@ -105,12 +107,20 @@ func (s *settings) named() []addedToken {
 }
 
 // describe returns all but the merges of a tokenizer that has no tokenizer.json.
-func (s *settings) describe(vocabulary map[string]int) *description {
-	d := &description{vocabulary: vocabulary, prefixSpace: s.PrefixSpace, added: s.addedTokens(nil)}
-	if s.AddStart {
+func (s *settings) describe(scheme Scheme, vocabulary map[string]int) (*description, error) {
+	var p pipeline
+	document, err := json.Marshal(scheme.document(s.PrefixSpace))
+	if err = cmp.Or(err, json.Unmarshal(document, &p)); err != nil {
+		return nil, err
+	}
+	d, err := p.describe(s)
+	if err != nil {
+		return nil, err
+	}
+	if d.vocabulary = vocabulary; s.AddStart {
 		d.lead = s.named()[0].Content
 	}
-	return d
+	return d, nil
 }
 
 // addedTokens merges the settings' added tokens with those of tokenizer.json.
@@ -148,7 +158,7 @@ func (s *settings) addSpecialTokens(d *description) {
 	}
 	for _, token := range named {
 		// A vocabulary that never had the default marker has no row in the model for it.
-		if isAdded[token.Content] || token.Content == endOfText && d.idOf(endOfText) == none {
+		if isAdded[token.Content] || (token.implied || token.Content == endOfText) && d.idOf(token.Content) == none {
 			continue
 		}
 		token.Special, isAdded[token.Content] = true, true

@@ -6,7 +6,53 @@ import (
 	"unicode/utf8"
 )
 
-// class is what GPT-2's pattern can tell about a character.
+// A splitter is one step of a pre-tokenizer. It works on each part that the step
+// before it made, and the parts of the last step are the words.
+type splitter uint8
+
+const (
+	byGPT2Pattern splitter = iota
+	byLlama3Pattern
+	byQwen2Pattern
+	aroundEachDigit
+	aroundDigitRuns
+	beforeEachSpace
+	// beforeUnmergedSpace cuts only where no merge could join the two sides. It changes
+	// no id, and spares SentencePiece from taking a whole text as one word.
+	beforeUnmergedSpace
+
+	// These cut nothing, but put a space before a part that does not start with one.
+	addSpace
+	addMetaspace
+	addFirstMetaspace // only at the start of the text
+)
+
+// The regular expressions that have a scanner here. Go's regexp cannot express their look-ahead.
+const (
+	gpt2Pattern   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+	qwen2Pattern  = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
+)
+
+// partLength returns the bytes in the first part of a text that is not empty.
+func (t *Tokenizer) partLength(by splitter, text string) int {
+	switch by {
+	case byGPT2Pattern:
+		return scanGPT2(text)
+	case byLlama3Pattern:
+		return scanLlama3(text, 3)
+	case byQwen2Pattern:
+		return scanLlama3(text, 1)
+	case aroundEachDigit, aroundDigitRuns:
+		return scanDigits(text, by == aroundEachDigit)
+	case beforeEachSpace:
+		return scanToSpace(text, &[256]bool{})
+	default:
+		return scanToSpace(text, &t.mergesWithSpace)
+	}
+}
+
+// class is what the patterns can tell about a character.
 type class uint8
 
 const (
@@ -16,11 +62,8 @@ const (
 	space
 )
 
-// wordLength returns the bytes in the first word of a text that is not empty. It
-// is GPT-2's pattern, whose look-ahead Go's regexp cannot express:
-//
-//	's|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+
-func wordLength(text string) int {
+// scanGPT2 returns the length of gpt2Pattern's match at the start of a text.
+func scanGPT2(text string) int {
 	if text[0] == '\'' {
 		for _, contraction := range [...]string{"'s", "'t", "'re", "'ve", "'m", "'ll", "'d"} {
 			if strings.HasPrefix(text, contraction) {
@@ -35,14 +78,98 @@ func wordLength(text string) int {
 	if kind, _ := firstClass(text[start:]); kind != space {
 		return start + runLength(text[start:], kind)
 	}
+	return spacesLength(text, runLength(text, space))
+}
 
-	// White space before more text leaves its last character to the next word.
-	length := runLength(text, space)
+// spacesLength is `\s+(?!\S)|\s+` for a text that starts with so many bytes of white
+// space. Before more text, they leave their last character to the next word.
+func spacesLength(text string, length int) int {
 	if _, last := utf8.DecodeLastRuneInString(text[:length]); length < len(text) && length > last {
 		return length - last
 	}
 	return length
 }
+
+// scanLlama3 is scanGPT2 for llama3Pattern, or with one digit for qwen2Pattern.
+func scanLlama3(text string, maxDigits int) int {
+	if text[0] == '\'' {
+		// The long s folds to s, and has two bytes.
+		for _, contraction := range [...]string{"'s", "'t", "'re", "'ve", "'m", "'ll", "'d", "'\u017f"} {
+			if strings.EqualFold(text[:min(len(text), len(contraction))], contraction) {
+				return len(contraction)
+			}
+		}
+	}
+	kind, size := firstClass(text)
+	if kind == number {
+		for digits := 1; digits < maxDigits && size < len(text); digits++ {
+			next, more := firstClass(text[size:])
+			if next != number {
+				break
+			}
+			size += more
+		}
+		return size
+	}
+	if text[0] != '\r' && text[0] != '\n' {
+		if letters := runLength(text[size:], letter); letters > 0 || kind == letter {
+			return size + letters
+		}
+	}
+	if kind == other || text[0] == ' ' {
+		if others := runLength(text[size:], other); others > 0 || kind == other {
+			return len(text) - len(strings.TrimLeft(text[size+others:], "\r\n"))
+		}
+	}
+	length := runLength(text, space)
+	if lineEnd := strings.LastIndexAny(text[:length], "\r\n"); lineEnd >= 0 {
+		return lineEnd + 1
+	}
+	return spacesLength(text, length)
+}
+
+// scanDigits returns the length of the digits that a text starts with, or of all before its first.
+func scanDigits(text string, individual bool) int {
+	first, size := utf8.DecodeRuneInString(text)
+	digits := isDigit(first)
+	if digits && individual {
+		return size
+	}
+	for at, r := range text {
+		if isDigit(r) != digits {
+			return at
+		}
+	}
+	return len(text)
+}
+
+// isDigit is Rust's char::is_numeric, which has the numbers that Unicode 17.0 added.
+func isDigit(r rune) bool {
+	if r < utf8.RuneSelf {
+		return '0' <= r && r <= '9'
+	}
+	return classOf(r) == number || 0x11de0 <= r && r <= 0x11de9 || 0x16ff4 <= r && r <= 0x16ff6
+}
+
+// scanToSpace returns the position of the next space or metaspace, past those that
+// follow a byte in the given set.
+func scanToSpace(text string, unlessAfter *[256]bool) int {
+	for at := 1; at < len(text); at++ {
+		if !startsWithSpace(text[at:]) {
+			continue
+		}
+		before := text[at-1]
+		if strings.HasSuffix(text[:at], metaspace) {
+			before = ' '
+		}
+		if !unlessAfter[before] {
+			return at
+		}
+	}
+	return len(text)
+}
+
+func startsWithSpace(text string) bool { return text[0] == ' ' || strings.HasPrefix(text, metaspace) }
 
 // runLength returns the bytes at the start of text whose characters are of one class.
 func runLength(text string, kind class) int {
@@ -78,5 +205,3 @@ func classOf(r rune) class {
 	after, _ := slices.BinarySearch(classRuns[:], uint32(r+1)<<4)
 	return class(classRuns[after-1] & 0xf)
 }
-
-func isSpace(r rune) bool { return classOf(r) == space }

@@ -1,9 +1,12 @@
-// Package tokenizer is GPT-2's byte-level tokenizer, with the same ids as the Hugging
-// Face tokenizers library.
+// Package tokenizer is byte-pair encoding (BPE) with the same ids as the Hugging Face
+// tokenizers library: byte-level as in GPT-2, or over characters with byte fallback as
+// in SentencePiece.
 //
-// Encoding has three steps: added tokens are cut out (added.go), the rest is
-// split into words (split.go), and each word's bytes are merged (merge.go).
+// Encoding has four steps: added tokens are cut out (added.go), the rest is normalized
+// (normalize.go) and split into words (split.go), and each word is merged (merge.go).
 package tokenizer
+
+import "strings"
 
 // none stands for an id or a position that does not exist.
 const none = -1
@@ -11,15 +14,28 @@ const none = -1
 // A Tokenizer turns text into ids and back. It never changes once loaded, so it
 // is safe for concurrent use.
 type Tokenizer struct {
-	tokens      []string       // the bytes of each id
-	byteIDs     [256]int32     // none where the vocabulary lacks the byte
-	ranks       map[pair]int32 // of the pairs that merge
-	merged      []int32        // the id that the merge of each rank makes
-	added       [2]addedSet    // matched in this order
-	prefixSpace bool
+	steps
+	tokens []string    // the bytes of each id
+	added  [2]addedSet // matched before the normalizer, and after it
+
+	byteIDs         [256]int32       // an id, none or dropped
+	characterIDs    map[rune]int32   // beyond ASCII; nil for byte-level BPE
+	wholeWords      map[string]int32 // nil without ignore_merges
+	ranks           map[pair]int32   // of the pairs that merge
+	merged          []int32          // the id that the merge of each rank makes
+	mergesWithSpace [256]bool        // whether a merge joins the byte to a space after it
+	dropsBytes      bool
 
 	start, end, lead int
 	maxTokenBytes    int
+}
+
+// steps is what a tokenizer does around its merges.
+type steps struct {
+	normalizer    normalizer
+	splitters     []splitter
+	sentencePiece bool // tokens are made of characters, and not of bytes
+	stripSpace    bool // decoding takes one space off the start of a text
 }
 
 // Token returns the bytes of one id, or "" for an id that has no token, such as
@@ -29,6 +45,15 @@ func (t *Tokenizer) Token(id int) string {
 		return ""
 	}
 	return t.tokens[id]
+}
+
+// FirstToken is Token for the first id of a text, which loses the space that a
+// SentencePiece tokenizer put before the text.
+func (t *Tokenizer) FirstToken(id int) string {
+	if t.stripSpace {
+		return strings.TrimPrefix(t.Token(id), " ")
+	}
+	return t.Token(id)
 }
 
 // Size returns one more than the highest id.
@@ -45,5 +70,6 @@ func (t *Tokenizer) EndOfText() (id int, ok bool) { return t.end, t.end != none 
 func (t *Tokenizer) Lead() (id int, ok bool) { return t.lead, t.lead != none }
 
 // MaxTokenBytes bounds the text that one token can stand for, so that a text far
-// too long can be refused without being encoded. It is at least 1.
+// too long can be refused without being encoded. It is at least 1, and does not count
+// bytes that the tokenizer drops.
 func (t *Tokenizer) MaxTokenBytes() int { return t.maxTokenBytes }

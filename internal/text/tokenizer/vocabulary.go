@@ -1,21 +1,28 @@
 package tokenizer
 
 import (
+	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
 )
 
 // description is a tokenizer as its files give it, whatever their form.
 type description struct {
-	vocabulary  map[string]int // by spelling
-	merges      []spelledMerge // by rank
-	added       []addedToken   // in the order that gives them their ids
-	prefixSpace bool
+	vocabulary map[string]int // by spelling
+	merges     []spelledMerge // by rank
+	added      []addedToken   // in the order that gives them their ids
+
+	steps
+	ignoreMerges bool // a word that is a token is not merged from its bytes
+	hasUnknown   bool // the library would replace a byte that the vocabulary lacks, and not drop it
 
 	start, end, lead string // contents of tokens, or ""
 }
 
-// A vocabulary spells each byte as a visible character: itself where Latin-1
+// A byte-level vocabulary spells each byte as a visible character: itself where Latin-1
 // prints it, and otherwise the next one from U+0100 on.
 const spellingRunes = 256 + 68
 
@@ -33,20 +40,46 @@ func byteOfRune() (table [spellingRunes]int) {
 	return table
 }
 
-// unspell returns a token's bytes. A token outside the spelling is its own text.
-func unspell(spelling string, table *[spellingRunes]int) string {
+// unspell returns a token's bytes. A token outside the spelling is its own text, and not ok.
+func unspell(spelling string, table *[spellingRunes]int) (token string, ok bool) {
 	bytes := make([]byte, 0, 32)
 	for _, r := range spelling {
 		if r >= spellingRunes || table[r] == none {
-			return spelling
+			return spelling, false
 		}
 		bytes = append(bytes, byte(table[r]))
 	}
-	return string(bytes)
+	return string(bytes), true
 }
 
+// fallbackSpelling is SentencePiece's token for a byte of a character that has none.
+const fallbackSpelling = "<0x%02X>"
+
+// unspellSentencePiece returns the bytes of a token of that kind.
+func unspellSentencePiece(spelling string) string {
+	if len(spelling) == len("<0x00>") && strings.HasPrefix(spelling, "<0x") && spelling[5] == '>' {
+		if b, err := strconv.ParseUint(spelling[3:5], 16, 8); err == nil {
+			return string([]byte{byte(b)})
+		}
+	}
+	return strings.ReplaceAll(spelling, metaspace, " ")
+}
+
+// dropped stands for the id of a byte that is left out of its word.
+const dropped = -2
+
+// isInvisible reports whether a byte is a control character other than white space, or
+// starts a character of planes 4 to 16, which have no script. Some published
+// vocabularies, such as SmolLM2's, lack a few of them.
+func isInvisible(b int) bool {
+	return b < '\t' || '\r' < b && b < ' ' || b == 0x7f || 0xf1 <= b && b <= 0xf4
+}
+
+// maxShrinkage bounds the bytes of a text that are normalized to one byte.
+const maxShrinkage = 4
+
 func (d *description) build() (*Tokenizer, error) {
-	t := &Tokenizer{prefixSpace: d.prefixSpace, maxTokenBytes: 1}
+	t := &Tokenizer{steps: d.steps, maxTokenBytes: 1}
 	for _, step := range []func(*Tokenizer) error{d.buildTokens, d.buildMerges, d.buildAdded} {
 		if err := step(t); err != nil {
 			return nil, err
@@ -55,6 +88,9 @@ func (d *description) build() (*Tokenizer, error) {
 	t.start, t.end, t.lead = d.idOf(d.start), d.idOf(d.end), d.idOf(d.lead)
 	for _, token := range t.tokens {
 		t.maxTokenBytes = max(t.maxTokenBytes, len(token))
+	}
+	if t.normalizer.nfc || t.sentencePiece {
+		t.maxTokenBytes *= maxShrinkage
 	}
 	if slices.ContainsFunc(d.added, func(a addedToken) bool { return a.StripLeft || a.StripRight }) {
 		t.maxTokenBytes = math.MaxInt32
@@ -82,18 +118,58 @@ func (d *description) buildTokens(t *Tokenizer) error {
 		size = max(size, id+1)
 	}
 
-	table := byteOfRune()
 	t.tokens = make([]string, size)
 	for spelling, id := range d.vocabulary {
 		if t.tokens[id] != "" && spelling != "" {
 			return corrupt("two tokens have id %d", id)
 		}
-		t.tokens[id] += unspell(spelling, &table)
+		t.tokens[id] += spelling
+	}
+	if d.sentencePiece {
+		return d.buildCharacters(t)
+	}
+	d.buildBytes(t)
+	return nil
+}
+
+// buildBytes unspells a byte-level vocabulary.
+func (d *description) buildBytes(t *Tokenizer) {
+	table := byteOfRune()
+	if d.ignoreMerges {
+		t.wholeWords = make(map[string]int32, len(t.tokens))
+	}
+	for id, spelling := range t.tokens {
+		var ok bool
+		if t.tokens[id], ok = unspell(spelling, &table); ok && d.ignoreMerges && spelling != "" {
+			t.wholeWords[t.tokens[id]] = int32(id)
+		}
 	}
 	for r, b := range table {
-		if b != none {
-			t.byteIDs[b] = int32(d.idOf(string(rune(r))))
+		if b == none {
+			continue
 		}
+		if t.byteIDs[b] = int32(d.idOf(string(rune(r)))); t.byteIDs[b] == none && isInvisible(b) && !d.hasUnknown {
+			t.byteIDs[b], t.dropsBytes = dropped, true
+		}
+	}
+}
+
+// buildCharacters unspells a SentencePiece vocabulary.
+func (d *description) buildCharacters(t *Tokenizer) error {
+	for b := range t.byteIDs {
+		t.byteIDs[b] = int32(d.idOf(fmt.Sprintf(fallbackSpelling, b)))
+	}
+	t.characterIDs = make(map[rune]int32)
+	for id, spelling := range t.tokens {
+		t.tokens[id] = unspellSentencePiece(spelling)
+		if r, size := utf8.DecodeRuneInString(spelling); size == len(spelling) && size > 1 {
+			t.characterIDs[r] = int32(id)
+		} else if size == len(spelling) && r < utf8.RuneSelf {
+			t.byteIDs[r] = int32(id)
+		}
+	}
+	if t.byteIDs[' '] = int32(d.idOf(metaspace)); t.byteIDs[' '] == none {
+		return unsupported("has no token %q for a space", metaspace)
 	}
 	return nil
 }
@@ -106,6 +182,9 @@ func (d *description) buildMerges(t *Tokenizer) error {
 			return corrupt("merge %d, %.40q + %.40q, has a token that the vocabulary lacks", rank+1, m[0], m[1])
 		}
 		t.ranks[pair{int32(left), int32(right)}], t.merged[rank] = int32(rank), int32(both)
+		if before := t.tokens[left]; d.sentencePiece && t.tokens[right][0] == ' ' {
+			t.mergesWithSpace[before[len(before)-1]] = true
+		}
 	}
 	return nil
 }
@@ -114,7 +193,7 @@ func (d *description) buildMerges(t *Tokenizer) error {
 // vocabulary spells keeps that id, and any other takes the next, whatever id its
 // file declares.
 func (d *description) buildAdded(t *Tokenizer) (err error) {
-	byID := make(map[int]addedToken)
+	byID, firstNew := make(map[int]addedToken), len(t.tokens)
 	for _, token := range d.added {
 		if token.Content == "" {
 			continue
@@ -122,7 +201,9 @@ func (d *description) buildAdded(t *Tokenizer) (err error) {
 		if token.ID = d.idOf(token.Content); token.ID == none {
 			token.ID = len(t.tokens)
 			d.vocabulary[token.Content] = token.ID
-			t.tokens = append(t.tokens, token.Content)
+			if t.tokens = append(t.tokens, token.Content); d.sentencePiece {
+				t.tokens[token.ID] = unspellSentencePiece(token.Content)
+			}
 		}
 		byID[token.ID] = token
 	}
@@ -134,9 +215,14 @@ func (d *description) buildAdded(t *Tokenizer) (err error) {
 			first = append(first, token)
 		}
 	}
-	if t.added[0], err = newAddedSet(first); err != nil {
+	if t.added[0], err = newAddedSet(first, normalizer{}); err != nil {
 		return err
 	}
-	t.added[1], err = newAddedSet(second)
+	t.added[1], err = newAddedSet(second, d.normalizer)
+	for _, token := range t.added[1].tokens {
+		if token.ID >= firstNew && d.normalizer != (normalizer{}) {
+			t.tokens[token.ID] = token.Content // it decodes to what it matches, with any space that was put before it
+		}
+	}
 	return err
 }
