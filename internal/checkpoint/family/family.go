@@ -55,6 +55,7 @@ const (
 	Transposed   Transform = 1 << iota // the file holds [in, out], as transformers' Conv1D does
 	HeadByHead                         // each head's query, key and value stand together
 	RotaryHalves                       // value i of a head turns with value i + Rotary.Width ÷ 2
+	OffsetKeys                         // keys share a large constant, which centreKeys removes
 )
 
 // tensorName returns the name of one part of a module.

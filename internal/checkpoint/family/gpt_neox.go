@@ -44,8 +44,11 @@ func gptNeoX() *Family {
 		Sources: [arch.Layers]Source{
 			arch.Tokens: {Hub: Names{Matrix: "embed_in"}, GGUF: Names{Matrix: "token_embd"}},
 			arch.QKV: {
-				Hub:  Names{Norm: "layers.#.input_layernorm", Matrix: "layers.#.attention.query_key_value", Transform: HeadByHead | RotaryHalves},
-				GGUF: Names{Norm: "blk.#.attn_norm", Matrix: "blk.#.attn_qkv", Transform: RotaryHalves},
+				Hub: Names{
+					Norm: "layers.#.input_layernorm", Matrix: "layers.#.attention.query_key_value",
+					Transform: HeadByHead | RotaryHalves | OffsetKeys,
+				},
+				GGUF: Names{Norm: "blk.#.attn_norm", Matrix: "blk.#.attn_qkv", Transform: RotaryHalves | OffsetKeys},
 			},
 			arch.Projection: {Hub: Names{Matrix: "layers.#.attention.dense"}, GGUF: Names{Matrix: "blk.#.attn_output"}},
 			arch.Up: {

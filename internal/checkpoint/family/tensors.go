@@ -98,6 +98,9 @@ func (m *Model) Tensor(t arch.Tensor) (weights.Rows, error) {
 			return nil, err
 		}
 	}
+	if t.Role == (arch.Role{Layer: arch.QKV, Part: arch.Bias}) && order.transform&OffsetKeys != 0 {
+		return m.centreKeys(order.reader(pieces), t.Block)
+	}
 	return order.reader(pieces), nil
 }
 
