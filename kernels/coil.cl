@@ -1,7 +1,7 @@
 // A coil: the work of one transformer block. It is these four matmuls in order,
 // with attention between the first two: flash attention for a sequence that has
 // 8 or more rows in the cycle, and otherwise ops/decode_attention.cl. A CPU device runs
-// ops/attention_cpu.cl for all rows.
+// ops/attention_cpu.cl for all rows. With a parallel residual, UP comes before PROJECTION.
 //
 // This file is built once after each header that defines `matmul`: ops/gemv.h, and one of
 // ops/gemm.h, ops/gemm_portable.h and ops/gemm_cpu.h.

@@ -4,10 +4,18 @@
 // Every size is padded to a multiple of 64 by zero weights, so no kernel meets an odd one.
 //
 //   WIDTH             of the residual stream, of which REAL_WIDTH values are not padding
-//   HEADS, HEAD_SIZE  attention heads, and the size of one
+//   HEADS, HEAD_SIZE  attention heads, and the size of one, of which REAL_HEAD_SIZE values are not padding
+//   KV_HEADS          heads of keys and values; fewer than HEADS is grouped-query attention
 //   INNER             the MLP's intermediate size
 //   LOGITS            the LM head's outputs, of which VOCAB are not padding
 //   CONTEXT, EPSILON, ACTIVATION
+//   RMS_NORM, QK_NORM, GATED_MLP, PARALLEL_RESIDUAL
+//                     as in model.Config
+//   ROTARY_WIDTH, ROTARY_TURNS
+//                     see ops/rotary.h; the first is 0 with learned positions
+//   WINDOW            the positions that a row sees in a block with sliding-window attention, or 0
+//   SPLITS_KV         whether the context is long enough for decode attention to be split, into parts
+//                     of about LEAST_SPLIT positions or more
 //   PAGE, KV_FORMAT   positions in a KV page, and the format of its keys and values
 //   CHUNK             64: consecutive weights of a row that share a scale at int8
 //   TOP_P_SLACK       see backend.TopPSlack
@@ -18,7 +26,8 @@
 // It also defines Go's enums, in capitals:
 //
 //   layers            TOKENS, POSITIONS, QKV, PROJECTION, UP, DOWN, LM_HEAD
-//   their tensors     GAIN and SHIFT of the norm before the layer, WEIGHT, BIAS
+//   their tensors     GAIN and SHIFT of the norm before the layer, WEIGHT, BIAS,
+//                     and QUERY_GAIN and KEY_GAIN of QKV's QK norm
 //   weight formats    F16, F32, INT8
 //   activations       GELU_TANH, GELU_ERF, RELU, SILU
 //   kinds of pick     WANT_SAMPLE, WANT_SCORE, WANT_HIDDEN
@@ -26,6 +35,7 @@
 // and the table of tensors, as the macros LAYER_* that primitives/weights.h reads.
 
 #define ATTENTION_WIDTH (HEADS * HEAD_SIZE)
+#define KV_WIDTH (KV_HEADS * HEAD_SIZE)
 
 // A masked logit or attention score. It is finite, so that 0 × it is 0.
 #define MASKED (-1e30f)

@@ -3,6 +3,12 @@
 // 32-bit words from its start. A test compares these structs with Go's.
 #include "constants.h"
 
+// How decode attention is divided among groups.
+typedef struct {
+  int heads;  // that a group takes
+  int splits; // the most groups that share a head's context
+} Division;
+
 typedef struct {
   uint arrivals; // at a megakernel's grid barriers; the upload resets it
   int gap[31];   // keeps the rest out of the cache line that groups spin on
@@ -11,6 +17,8 @@ typedef struct {
   int timestamps;                          // place in the report for a megakernel's clock readings, or 0
   uint tag;                                // of the one-row megakernel's first hand-offs
   int max_spins;                           // after so many polls, a wait in a megakernel times out
+  Division coil_attention,
+      fused_attention; // for the decode_rows, and in the many-row megakernel for all rows
   // The rest is for fused/prompt.cl.
   int tile_count;
   int first_picked; // the first row that the last block must finish

@@ -7,7 +7,7 @@
 // the cycle and all behind it, and runs them again as coils.
 //
 // Constants: BLOCKS and BLOCK_BYTES; TENSOR_OFFSET, which gives block 0's for a
-// block's tensors; SCALE and SCALE_BY_BLOCK.
+// block's tensors; SCALE and SCALE_BY_BLOCK; FIRST_WINDOW and WINDOW_EVERY.
 #include "ops/epilogue.h"
 
 #define GROUP_ID ((int)get_group_id(0))
@@ -37,12 +37,16 @@ INLINE Matmul layer_tensors(global const uchar *master, int block, int layer) {
 // The last norm lies where those of one more block would.
 INLINE void prefetch_vectors(global const uchar *master, int block) {
   const int block_bytes = TENSOR_OFFSET(QKV, WEIGHT) - TENSOR_OFFSET(QKV, GAIN);
-  const int last_bytes = TENSOR_OFFSET(LM_HEAD, SHIFT) + WIDTH * 4 - TENSOR_OFFSET(LM_HEAD, GAIN);
+  const int last_bytes =
+      TENSOR_OFFSET(LM_HEAD, RMS_NORM ? GAIN : SHIFT) + WIDTH * 4 - TENSOR_OFFSET(LM_HEAD, GAIN);
   if (GROUP_ID == GROUP_COUNT - 1)
     prefetch_bytes(tensor_at(master, block, QKV, GAIN), block < BLOCKS ? block_bytes : last_bytes);
 }
 
 INLINE float attention_scale(int block) { return SCALE_BY_BLOCK ? SCALE / (block + 1) : SCALE; }
+INLINE bool has_window(int block) {
+  return WINDOW && block >= FIRST_WINDOW && (block - FIRST_WINDOW) % WINDOW_EVERY == 0;
+}
 
 typedef struct {
   global Plan *plan;

@@ -9,6 +9,7 @@
 #include "ops/embedding.h"
 #include "fused/grid.h"
 #include "ops/layer_norm.h"
+#include "ops/qk_norm.h"
 #include "ops/sampler.h"
 
 typedef struct {
@@ -110,10 +111,14 @@ INLINE void matmul(const Matmul *p, int op, Grid *grid, local Shared *shared) {
   }
 }
 
-// Ends a phase that loads nothing ahead.
-INLINE void next_phase(Grid *grid) {
+INLINE void grid_barrier(Grid *grid) {
   barrier_arrive(grid);
   barrier_wait(grid);
+}
+
+// Ends a phase that loads nothing ahead.
+INLINE void next_phase(Grid *grid) {
+  grid_barrier(grid);
   timestamp(grid);
 }
 
@@ -122,16 +127,19 @@ INLINE void norm_rows(const Matmul *p, global Operand *normed, local Shared *sha
     norm_row(normed + row * WIDTH, 0, p->residual + row * WIDTH, p->gain, p->shift, &shared->scratch);
 }
 
-// A task is up to 4 heads of a row: as few as gives each group one task at most.
-INLINE void attend_rows(const Matmul *qkv, float scale, global Operand *attended, local Shared *shared) {
-  int heads = 1;
-  while (heads < 4 && qkv->rows * CEIL(HEADS, heads) > GROUP_COUNT)
-    heads *= 2;
-  const int shares = CEIL(HEADS, heads);
-  for (int task = GROUP_ID; task < qkv->rows * shares; task += GROUP_COUNT) {
-    attend_row(qkv->plan, task / shares, task % shares * heads, heads, qkv->outputs, qkv->kv, scale, attended,
+// A task is one split of some heads of a row.
+INLINE void attend_rows(const DecodeAttention *a, int rows, Grid *grid, local Shared *shared) {
+  const int shares = CEIL(HEADS, a->division.heads), splits = SPLITS_KV ? a->division.splits : 1;
+  for (int task = GROUP_ID; task < rows * shares * splits; task += GROUP_COUNT) {
+    const int row = task / splits / shares;
+    attend_row(a, row, row, task / splits % shares * a->division.heads, task % splits,
                &shared->overlay.results, &shared->scratch);
     sync_group();
+  }
+  if (splits > 1) {
+    grid_barrier(grid);
+    for (int n = ITEM * GROUP_COUNT + GROUP_ID; n < rows * ATTENTION_WIDTH / 2; n += GROUP_COUNT * GROUP_SIZE)
+      merge_splits(a, n / (ATTENTION_WIDTH / 2), n / (ATTENTION_WIDTH / 2), n % (ATTENTION_WIDTH / 2));
   }
 }
 
@@ -145,12 +153,13 @@ INLINE Matmul bind(Matmul p, global const Plan *plan, int rows, global const Ope
 // No pick of the plan wants a hidden state.
 KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, global Cached *kv,
                             global float *residual, global Operand *normed, global Operand *queries,
-                            global Operand *attended, global Operand *intermediate, global float *logits,
-                            global int *history, global const float *biases, global float *adjusted,
-                            global Report *report) {
+                            global Operand *attended, global Operand *intermediate, global float4 *partials,
+                            global float *logits, global int *history, global const float *biases,
+                            global float *adjusted, global Report *report) {
   local Shared shared;
   Grid grid = join_grid(plan, report);
   const int rows = plan->row_count, picks = plan->pick_count;
+  const Division division = plan->fused_attention;
   timestamp(&grid);
   // embed
   for (int row = GROUP_ID; row < rows; row += GROUP_COUNT)
@@ -174,14 +183,27 @@ KERNEL void many_rows_cycle(global Plan *plan, global const uchar *master, globa
     next_phase(&grid);
     norm_rows(&qkv, normed, &shared);
     matmul(&qkv, QKV, &grid, &shared);
+    if (QK_NORM) {
+      grid_barrier(&grid);
+      norm_heads(plan, ITEM * GROUP_COUNT + GROUP_ID, GROUP_COUNT * GROUP_SIZE, queries, qkv.kv,
+                 floats_at(master, block, QKV, QUERY_GAIN), floats_at(master, block, QKV, KEY_GAIN));
+    }
 
     next_phase(&grid);
-    attend_rows(&qkv, attention_scale(block), attended, &shared);
+    const DecodeAttention attention = {plan,     queries,  qkv.kv,  attention_scale(block), has_window(block),
+                                       division, partials, attended};
+    attend_rows(&attention, rows, &grid, &shared);
+    if (PARALLEL_RESIDUAL) // while the residual stream is still the block's input
+      norm_rows(&up, normed, &shared);
     matmul(&projection, PROJECTION, &grid, &shared);
 
     prefetch_vectors(master, block + 1);
-    next_phase(&grid);
-    norm_rows(&up, normed, &shared);
+    if (PARALLEL_RESIDUAL) {
+      timestamp(&grid);
+    } else {
+      next_phase(&grid);
+      norm_rows(&up, normed, &shared);
+    }
     matmul(&up, UP, &grid, &shared);
     matmul(&down, DOWN, &grid, &shared);
   }

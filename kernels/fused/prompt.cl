@@ -1,8 +1,8 @@
 // The prompt megakernel for Hopper: embed and every coil, for any number of rows. The
 // LM head and select follow as launches of their own.
 //
-// Each block is PHASES phases, and a launch runs a range of them with a barrier across all
-// groups between two. The host launches them all at once where it may fuse, and otherwise
+// Each block is PHASES phases, in an order that the host numbers, and a launch runs a range of them with a
+// barrier across all groups between two. The host launches them all at once where it may fuse, and otherwise
 // one by one, which needs no barrier. The groups are those of ops/hopper/pipeline.h.
 #define NORM_BY_WARP
 #define BARRIER_ITEM 256 // in a warp of the producer that has no other work
@@ -11,6 +11,7 @@
 #include "ops/hopper/gemm.h"
 #include "ops/hopper/flash_attention.h"
 #include "ops/layer_norm.h"
+#include "ops/qk_norm.h"
 
 #define QUANTISED (format_of(QKV) != F16)
 
@@ -60,7 +61,7 @@ INLINE void write_maps(const Buffers *b, const Pipeline *pipeline) {
     if (map == MAP_QUERIES) {
       array = b->queries, columns = ATTENTION_WIDTH, box = PAGE;
     } else if (map == MAP_KV) {
-      array = b->kv, matrices = INT_MAX, stride = 2 * PAGE_VALUES, rows = 2 * HEADS * PAGE,
+      array = b->kv, matrices = INT_MAX, stride = 2 * PAGE_VALUES, rows = 2 * KV_HEADS * PAGE,
       columns = HEAD_SIZE, box = PAGE;
     } else if (map == MAP_RESIDUAL) {
       array = b->residual, columns = WIDTH, box = 16;
@@ -218,6 +219,7 @@ INLINE void attention_phase(int role, const Buffers *b, int block, bool first_us
                        first_row(b, block, PROJECTION),
                        block,
                        attention_scale(FIRST_BLOCK + block),
+                       has_window(FIRST_BLOCK + block),
                        b->maps + MAP_QUERIES,
                        b->maps + MAP_KV,
                        b->attended};
@@ -247,6 +249,15 @@ INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool fir
   case PHASE_QKV:
     gemm_phase(role, b, block, QKV, first_use, grid, pipeline);
     prefetch_matrix(b, ahead, PROJECTION);
+    break;
+  case PHASE_QK_NORM:
+    if (!QK_NORM)
+      break;
+    await_inputs(role, grid);
+    if (role == CONSUMER)
+      norm_heads(b->plan, ITEM * GROUP_COUNT + GROUP_ID, GROUP_COUNT * 2 * WARPGROUP, b->queries,
+                 b->kv + (size_t)block * PAGE_VALUES, floats_at(b->master, block, QKV, QUERY_GAIN),
+                 floats_at(b->master, block, QKV, KEY_GAIN));
     break;
   case PHASE_ATTENTION:
     attention_phase(role, b, block, first_use, grid, pipeline);

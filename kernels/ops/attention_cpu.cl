@@ -12,7 +12,7 @@ INLINE float16 cached16(global const Cached *from, int vector) {
 }
 
 KERNEL void decode_attention(global const Plan *plan, global const Operand *queries, global const Cached *kv,
-                             int kv_block, float scale, global Operand *attended) {
+                             int kv_block, float scale, int windowed, global Operand *attended) {
   const int head = get_group_id(0), row = plan_at(plan, plan->decode_rows)[get_group_id(1)];
   const int last = plan_rows(plan)[row].position, at = row * ATTENTION_WIDTH + head * HEAD_SIZE;
   global const int *pages = plan_at(plan, plan_rows(plan)[row].pages);
@@ -24,9 +24,9 @@ KERNEL void decode_attention(global const Plan *plan, global const Operand *quer
   for (int i = 0; i < VECTORS; i++)
     sums[i] = 0;
 
-  for (int first = 0; first <= last; first += 8) {
-    global const Cached *keys = kv + kv_at(pages[first / PAGE] + kv_block, first, head, KEYS);
-    const int count = min(8, last + 1 - first);
+  for (int first = first_seen(last, windowed); first <= last; first += 8 - first % 8) {
+    global const Cached *keys = kv + kv_at(pages[first / PAGE] + kv_block, first, kv_head_of(head), KEYS);
+    const int count = min(8 - first % 8, last + 1 - first);
     float each[8];
     UNROLL
     for (int n = 0; n < 8; n++) {

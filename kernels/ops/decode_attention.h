@@ -5,6 +5,10 @@
 // every 64 values of a key in each lane, and keeps an online softmax of its own. In
 // each step it loads a KvTile of TEAM_POSITIONS positions. At the end the teams that
 // share a head merge their results through local memory.
+//
+// A group may take several heads. If they share a KV head, their teams read the same
+// positions at the same time, and the L1 cache fetches each key once. A long context may be split
+// among groups (split-KV, as in flash-decoding), and merge_splits then joins their results.
 #include "ops/kv_cache.h"
 
 #define TEAM (ITEM / 8)
@@ -43,7 +47,7 @@ INLINE void load_kv_tile(KvTile *tile, global const Cached *kv, global const int
   for (int n = 0; n < TEAM_POSITIONS; n++) {
     const uint position = min(first + n * stride, last);
     global const Cached8 *key =
-        (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, KEYS));
+        (global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, kv_head_of(head), KEYS));
     UNROLL
     for (int i = 0; i < HEAD_VECS; i++) {
       tile->keys[n][i] = key[i * 8 + TEAM_LANE];
@@ -117,33 +121,81 @@ INLINE float4 merge_pair(local const TeamResults *results, int first_team, int t
   return (float4)(sums.xy * fast_recip(sums.z), maximum + fast_log(sums.z), 0);
 }
 
-// Attends for `heads` heads of one row, by one group. `heads` divides TEAMS.
-INLINE void attend_row(global const Plan *plan, int row, int first_head, int heads,
-                       global const Operand *queries, global const Cached *kv, float scale,
-                       global Operand *attended, local TeamResults *results, local Scratch *scratch) {
-  const int teams = TEAMS / heads, head = min(first_head + TEAM / teams, HEADS - 1);
-  const int last = plan_rows(plan)[row].position;
-  global const int *pages = plan_at(plan, plan_rows(plan)[row].pages);
+// Decode attention in one block, for some rows.
+typedef struct {
+  global const Plan *plan;
+  global const Operand *queries;
+  global const Cached *kv;
+  float scale;
+  bool windowed;
+  Division division;
+  global float4 *partials; // [index][split][pair of outputs]: what merge_pair gave
+  global Operand *attended;
+} DecodeAttention;
+
+// Into how many splits a row's context goes. A short row beside a long one has fewer.
+INLINE int row_splits(const DecodeAttention *a, int last) {
+  return SPLITS_KV ? min(a->division.splits, CEIL(last + 1 - first_seen(last, a->windowed), LEAST_SPLIT)) : 1;
+}
+
+INLINE global float4 *partials_at(const DecodeAttention *a, int index, int split) {
+  return a->partials + (index * a->division.splits + split) * (ATTENTION_WIDTH / 2);
+}
+
+// Attends for one split of division.heads heads of a row, by one group. The row is the index-th of those that
+// attend.
+INLINE void attend_row(const DecodeAttention *a, int index, int row, int first_head, int split,
+                       local TeamResults *results, local Scratch *scratch) {
+  const int heads = min(a->division.heads, HEADS - first_head), teams = TEAMS / a->division.heads;
+  const int head = first_head + min(TEAM / teams, heads - 1);
+  const int position = plan_rows(a->plan)[row].position, splits = row_splits(a, position);
+  const int start = first_seen(position, a->windowed), share = CEIL(position + 1 - start, splits);
+  const int first = start + split * share, last = min(first + share - 1, position);
+  global const int *pages = plan_at(a->plan, plan_rows(a->plan)[row].pages);
+  if (SPLITS_KV && split >= splits)
+    return;
 
   float8 query[HEAD_VECS];
   UNROLL
   for (int i = 0; i < HEAD_VECS; i++) {
-    query[i] = read8(queries + row * ATTENTION_WIDTH + head * HEAD_SIZE + i * 64 + TEAM_LANE * 8);
+    query[i] = read8(a->queries + row * ATTENTION_WIDTH + head * HEAD_SIZE + i * 64 + TEAM_LANE * 8);
   }
   OnlineSoftmax softmax = start_softmax();
-  for (int base = 0; base <= last; base += TEAM_POSITIONS * teams) {
+  for (int base = first; base <= last; base += TEAM_POSITIONS * teams) {
     KvTile tile;
-    load_kv_tile(&tile, kv, pages, head, base + TEAM % teams, teams, last);
-    attend_to_tile(&softmax, &tile, query, scale, base + TEAM % teams, teams, last, scratch);
+    load_kv_tile(&tile, a->kv, pages, head, base + TEAM % teams, teams, last);
+    attend_to_tile(&softmax, &tile, query, a->scale, base + TEAM % teams, teams, last, scratch);
   }
   share_softmax(&softmax, results);
 
-  const int pairs = min(heads, HEADS - first_head) * (HEAD_SIZE / 2);
+  const int pairs = heads * (HEAD_SIZE / 2);
   for (int base = 0; base < pairs; base += TEAMS) {
     const uint pair = min(base + TEAM, pairs - 1);
     const float4 merged =
         merge_pair(results, pair / (HEAD_SIZE / 2) * teams, teams, pair % (HEAD_SIZE / 2), scratch);
-    if (TEAM_LANE == 0 && base + TEAM < pairs)
-      write2(attended + row * ATTENTION_WIDTH + first_head * HEAD_SIZE + 2 * pair, merged.xy);
+    if (TEAM_LANE == 0 && base + TEAM < pairs) {
+      if (splits > 1)
+        partials_at(a, index, split)[first_head * (HEAD_SIZE / 2) + pair] = merged;
+      else
+        write2(a->attended + row * ATTENTION_WIDTH + first_head * HEAD_SIZE + 2 * pair, merged.xy);
+    }
   }
+}
+
+// Weights the splits of one pair of a row's outputs by their log-sum-exp, by one item.
+INLINE void merge_splits(const DecodeAttention *a, int index, int row, int pair) {
+  const int splits = row_splits(a, plan_rows(a->plan)[row].position);
+  if (splits == 1)
+    return;
+  float maximum = MASKED;
+#pragma unroll 8
+  for (int split = 0; split < splits; split++)
+    maximum = fmax(maximum, partials_at(a, index, split)[pair].z);
+  float4 sums = 0;
+#pragma unroll 8
+  for (int split = 0; split < splits; split++) {
+    const float4 part = partials_at(a, index, split)[pair];
+    sums += fast_exp(part.z - maximum) * (float4)(part.xy, 1, 0);
+  }
+  write2(a->attended + row * ATTENTION_WIDTH + 2 * pair, sums.xy * fast_recip(sums.z));
 }

@@ -1,16 +1,18 @@
 // The epilogues: what a matmul does with its sums, so that no further kernel has to.
 //
-//   QKV          bias; keys and values go to the KV cache
+//   QKV          bias, rotary positions; keys and values go to the KV cache
 //   PROJECTION   bias, residual
-//   UP           bias, activation
+//   UP           bias, activation; a gated MLP makes one value of each two columns
 //   DOWN         bias, residual
 //   LM_HEAD      the logits of the vocabulary's padding are masked
 //
 // Bias and residual are what the sums start from. The rest is `epilogue2`, which
 // every GEMM, GEMV and megakernel calls.
 #include "ops/matmul.h"
+#include "ops/rotary.h"
 
 INLINE bool adds_residual(int op) { return op == PROJECTION || op == DOWN; }
+INLINE bool is_gated(int op) { return GATED_MLP && op == UP; }
 INLINE bool masks_padding(int op) { return op == LM_HEAD || op == LOGIT_STATS; }
 INLINE bool writes_kv(int op, int column) { return op == QKV && column >= ATTENTION_WIDTH; }
 
@@ -25,8 +27,15 @@ INLINE float activate(float x) {
 #endif
 }
 
-// Turns the finished sums of two neighbouring columns into results.
-INLINE float2 epilogue2(int op, int column, float2 sums) {
+// Turns the finished sums of two neighbouring columns into results; if the op is gated,
+// into one result twice. Only QKV needs the row's position.
+INLINE float2 epilogue2(int op, int position, int column, float2 sums) {
+  if (op == QKV && ROTARY_WIDTH && !QK_NORM) {
+    const float2 rotated = rotate2(sums, position, column);
+    return column < ATTENTION_WIDTH + KV_WIDTH ? rotated : sums;
+  }
+  if (is_gated(op))
+    return activate(sums.x) * sums.y;
   if (op == UP)
     return (float2)(activate(sums.x), activate(sums.y));
   if (masks_padding(op))
@@ -34,23 +43,19 @@ INLINE float2 epilogue2(int op, int column, float2 sums) {
   return sums;
 }
 
-INLINE float8 epilogue8(int op, int column, float8 sums) {
+INLINE float8 epilogue8(int op, int position, int column, float8 sums) {
   if (masks_padding(op) && column + 8 <= VOCAB)
     return sums;
-  return (float8)(epilogue2(op, column, sums.s01), epilogue2(op, column + 2, sums.s23),
-                  epilogue2(op, column + 4, sums.s45), epilogue2(op, column + 6, sums.s67));
+  return (float8)(epilogue2(op, position, column, sums.s01), epilogue2(op, position, column + 2, sums.s23),
+                  epilogue2(op, position, column + 4, sums.s45),
+                  epilogue2(op, position, column + 6, sums.s67));
 }
 
-// Defines initial_sums2 and initial_sums8: what the sums of so many columns start from.
-#define DEFINE_INITIAL_SUMS(n)                                                                               \
-  INLINE float##n initial_sums##n(const Matmul *p, int op, int row, int column) {                            \
-    if (!has_tensor(op, BIAS))                                                                               \
-      return 0;                                                                                              \
-    const float##n bias = *(global const float##n *)(p->bias + column);                                      \
-    return adds_residual(op) ? bias + *(global const float##n *)(p->residual + row * WIDTH + column) : bias; \
-  }
-DEFINE_INITIAL_SUMS(2)
-DEFINE_INITIAL_SUMS(8)
+// What the sums of 8 columns start from.
+INLINE float8 initial_sums8(const Matmul *p, int op, int row, int column) {
+  const float8 bias = has_tensor(op, BIAS) ? *(global const float8 *)(p->bias + column) : 0;
+  return adds_residual(op) ? bias + *(global const float8 *)(p->residual + row * WIDTH + column) : bias;
+}
 
 // Where a query goes, or a value of the MLP's intermediate values.
 INLINE global Operand *output_at(const Matmul *p, int op, int row, int column) {
@@ -59,7 +64,7 @@ INLINE global Operand *output_at(const Matmul *p, int op, int row, int column) {
 
 // Applies the epilogue to 8 columns and stores them, for every op but LOGIT_STATS.
 INLINE void store_results8(const Matmul *p, int op, int row, int column, float8 sums) {
-  const float8 results = epilogue8(op, column, sums);
+  const float8 results = epilogue8(op, op == QKV ? plan_rows(p->plan)[row].position : 0, column, sums);
   if (adds_residual(op)) {
     *(global float8 *)(p->residual + row * WIDTH + column) = results;
   } else if (op == LM_HEAD) {
@@ -70,6 +75,9 @@ INLINE void store_results8(const Matmul *p, int op, int row, int column, float8 
   } else if (writes_kv(op, column)) {
     global const Row *r = plan_rows(p->plan) + row;
     *(global Cached8 *)(p->kv + kv_column_at(r->page, r->position, column)) = to_cached(results);
+  } else if (is_gated(op)) {
+    write2(output_at(p, op, row, column / 2), results.s02);
+    write2(output_at(p, op, row, column / 2 + 2), results.s46);
   } else {
     write8(output_at(p, op, row, column), results);
   }

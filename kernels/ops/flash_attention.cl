@@ -20,7 +20,8 @@ INLINE void load_kv(local Operand *to, global const Cached *kv, global const int
     const uint at = base + ITEM * 8, line = at / HEAD_SIZE, position = min(first + (int)line, last);
     if (TILE_KEYS * HEAD_SIZE % (GROUP_SIZE * 8) == 0 || line < TILE_KEYS)
       copy_cached_async8(to + line * PITCH + at % HEAD_SIZE,
-                         kv + kv_at(pages[position / PAGE], position, head, side) + at % HEAD_SIZE);
+                         kv + kv_at(pages[position / PAGE], position, kv_head_of(head), side) +
+                             at % HEAD_SIZE);
   }
   commit_copies();
 }
@@ -29,13 +30,14 @@ INLINE void load_kv(local Operand *to, global const Cached *kv, global const int
 INLINE float8 by_row(float2 v) { return v.xxyyxxyy; }
 
 KERNEL void flash_attention(global const Plan *restrict plan, global const Operand *queries,
-                            global const Cached *kv, int kv_block, float scale, global Operand *attended) {
+                            global const Cached *kv, int kv_block, float scale, int windowed,
+                            global Operand *attended) {
   local Operand own_queries[TILE_ROWS * PITCH] ALIGNED,
       own_probabilities[TILE_ROWS * PROBABILITIES_PITCH] ALIGNED;
   local Operand keys[TILE_KEYS * PITCH] ALIGNED, values[TILE_KEYS * PITCH] ALIGNED;
   local Scratch scratch;
 
-  const Tile tile = plan_tiles(plan)[get_group_id(1)];
+  const Tile tile = skip_unseen(plan_tiles(plan)[get_group_id(1)], windowed, TILE_KEYS);
   const int head = get_group_id(0), start = tile.position, last = start + tile.count - 1;
   const int row = WARP * 16 + LANE / 4, column = LANE % 4 * 2;
   global const int *pages = plan_at(plan, tile.pages);
@@ -79,6 +81,15 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
       for (int i = 0; i < TILE_KEYS / 16; i++) {
         const int8 later = first + i * 16 + column + (int8)(0, 1, -8, -7, 8, 9, 0, 1) > start + row;
         scores[i] = select(scores[i], (float8)MASKED, later);
+      }
+    }
+    // A row may see none of a tile's keys. Its next maximum then cancels what it summed.
+    if (first < first_seen(last, windowed)) {
+      UNROLL
+      for (int i = 0; i < TILE_KEYS / 16; i++) {
+        const int8 earlier =
+            first + i * 16 + column + (int8)(0, 1, -8, -7, 8, 9, 0, 1) <= start + row - WINDOW;
+        scores[i] = select(scores[i], (float8)MASKED, earlier);
       }
     }
 

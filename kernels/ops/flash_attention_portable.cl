@@ -36,7 +36,7 @@ INLINE void load_kv(Cached8 vecs[ITEM_VECS], global const Cached *kv, global con
   UNROLL
   for (int n = 0; n < ITEM_VECS; n++) {
     const uint vec = ITEM + n * GROUP_SIZE, position = min(first + (int)(vec / HEAD_VECS), last);
-    vecs[n] = *(global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, head, side) +
+    vecs[n] = *(global const Cached8 *)(kv + kv_at(pages[position / PAGE], position, kv_head_of(head), side) +
                                         vec % HEAD_VECS * 8);
   }
 }
@@ -80,12 +80,13 @@ DEFINE_MULTIPLY(multiply_keys, ITEM_KEYS, HEAD_SIZE, QUERY_AT, KEY_AT)
 DEFINE_MULTIPLY(multiply_values, ITEM_OUTPUTS, TILE_KEYS, PROBABILITY_AT, VALUE_AT)
 
 KERNEL void flash_attention(global const Plan *restrict plan, global const Operand *queries,
-                            global const Cached *kv, int kv_block, float scale, global Operand *attended) {
+                            global const Cached *kv, int kv_block, float scale, int windowed,
+                            global Operand *attended) {
   local float own_queries[QUERY_AT(HEAD_SIZE)] ALIGNED, probabilities[PROBABILITY_AT(TILE_KEYS)] ALIGNED;
   local float buffer[KEY_AT(HEAD_SIZE)] ALIGNED;
   local float4 exchange[GROUP_SIZE];
 
-  const Tile tile = plan_tiles(plan)[get_group_id(1)];
+  const Tile tile = skip_unseen(plan_tiles(plan)[get_group_id(1)], windowed, TILE_KEYS);
   const int head = get_group_id(0), last = tile.position + tile.count - 1;
   global const int *pages = plan_at(plan, tile.pages);
   local const float4 *row_items = exchange + ITEM - 2 * ACROSS; // every other one
@@ -121,6 +122,8 @@ KERNEL void flash_attention(global const Plan *restrict plan, global const Opera
     for (int n = 0; n < ITEM_KEYS; n++) {
       scores[n] =
           select(scores[n], (float4)MASKED, first + item_key(n) > positions); // no row sees a later one
+      if (WINDOW && windowed) // if that leaves a row no key, its next maximum cancels what it summed
+        scores[n] = select(scores[n], (float4)MASKED, first + item_key(n) <= positions - WINDOW);
       new_maximum = fmax(new_maximum, scores[n]);
     }
     exchange[ITEM] = new_maximum;

@@ -61,8 +61,8 @@ INLINE void store_stats(const Matmul *p, const float8 sums[WARP_TILES_N][2], int
   float2 maximum = MASKED;
   UNROLL
   for (int n = 0; n < WARP_TILES_N; n++) {
-    logits[0][n] = epilogue8(LOGIT_STATS, column + n * 32, upper_row(sums[n]));
-    logits[1][n] = epilogue8(LOGIT_STATS, column + n * 32, lower_row(sums[n]));
+    logits[0][n] = epilogue8(LOGIT_STATS, 0, column + n * 32, upper_row(sums[n]));
+    logits[1][n] = epilogue8(LOGIT_STATS, 0, column + n * 32, lower_row(sums[n]));
     maximum = fmax(maximum, (float2)(max8(logits[0][n]), max8(logits[1][n])));
   }
   maximum = lanes_max(maximum, 4, scratch);

@@ -47,8 +47,8 @@ INLINE void multiply_rows(const Matmul *p, int op, int row, int rows, int column
                        (float8)(sum_vector(s[0]), sum_vector(s[1]), sum_vector(s[2]), sum_vector(s[3]),
                                 sum_vector(s[4]), sum_vector(s[5]), sum_vector(s[6]), sum_vector(s[7]));
     if (op == LOGIT_STATS)
-      stats[r] = merge_stats(stats[r], stats_of8(epilogue8(op, column, vec), column, p->picks[row + r].target,
-                                                 p->target_logits[row + r]));
+      stats[r] = merge_stats(stats[r], stats_of8(epilogue8(op, 0, column, vec), column,
+                                                 p->picks[row + r].target, p->target_logits[row + r]));
     else
       store_results8(p, op, row + r, column, vec);
   }

@@ -131,8 +131,8 @@ INLINE void add_slices(float8 sums[ITEM_ROWS], local float4 *exchange) {
 // Reduces the logits that a warp has of one row of each item to their statistics.
 INLINE void store_stats(const Matmul *p, float8 sums, int row, int column, local float4 *exchange) {
   const int pick = min(row, p->rows - 1);
-  LogitStats stats =
-      stats_of8(epilogue8(LOGIT_STATS, column, sums), column, p->picks[pick].target, p->target_logits[pick]);
+  LogitStats stats = stats_of8(epilogue8(LOGIT_STATS, 0, column, sums), column, p->picks[pick].target,
+                               p->target_logits[pick]);
   sync_group();
   exchange[ITEM] = (float4)(stats.maximum, stats.sum_exp, stats.moment, stats.outranking);
   sync_group();

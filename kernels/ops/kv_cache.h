@@ -1,4 +1,4 @@
-// The paged KV cache: [page][head][key, value][position][HEAD_SIZE], f16 unless the weights
+// The paged KV cache: [page][KV head][key, value][position][HEAD_SIZE], f16 unless the weights
 // are f32. A page of the host's pool is one such slab for each transformer block. The
 // host lists the first, and a block's kernels get a pointer that is moved on to their own.
 #include "plan.h"
@@ -21,14 +21,28 @@ INLINE Cached8 to_cached(float8 v) { return narrow8(v); }
 #define copy_cached_async8 copy_halves_async8
 #endif
 
-#define PAGE_VALUES (2 * ATTENTION_WIDTH * PAGE)
+#define PAGE_VALUES (2 * KV_WIDTH * PAGE)
 
-INLINE size_t kv_at(int page, int position, int head, int side) {
-  return (size_t)page * PAGE_VALUES + ((head * 2 + side) * PAGE + position % PAGE) * HEAD_SIZE;
+INLINE uint kv_head_of(uint head) { return head / (HEADS / KV_HEADS); }
+
+INLINE size_t kv_at(int page, int position, int kv_head, int side) {
+  return (size_t)page * PAGE_VALUES + ((kv_head * 2 + side) * PAGE + position % PAGE) * HEAD_SIZE;
 }
 
 // Where an output of the QKV matmul goes, if it is not part of a query.
 INLINE size_t kv_column_at(int page, int position, uint column) {
-  return kv_at(page, position, column % ATTENTION_WIDTH / HEAD_SIZE, column / ATTENTION_WIDTH - 1) +
-         column % HEAD_SIZE;
+  const uint at = column - ATTENTION_WIDTH;
+  return kv_at(page, position, at % KV_WIDTH / HEAD_SIZE, at / KV_WIDTH) + at % HEAD_SIZE;
+}
+
+// The first position that a row sees, in a block that has a sliding window or not.
+INLINE int first_seen(int position, bool windowed) {
+  return WINDOW && windowed ? max(position - WINDOW + 1, 0) : 0;
+}
+
+// A tile as if its sequence began with the first step of keys that it sees. A step is whole pages.
+INLINE Tile skip_unseen(Tile tile, bool windowed, int step) {
+  const int skipped = first_seen(tile.position, windowed) / step * step;
+  tile.position -= skipped, tile.pages += skipped / PAGE;
+  return tile;
 }

@@ -1,4 +1,4 @@
-// LayerNorm as kernels of its own, for the GEMMs: a group for each row or pick.
+// The norm as kernels of its own, for the GEMMs: a group for each row or pick.
 #include "ops/layer_norm.h"
 #include "plan.h"
 

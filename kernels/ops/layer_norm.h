@@ -1,4 +1,4 @@
-// LayerNorm of one row of the residual stream, by one group.
+// LayerNorm or RMSNorm of one row of the residual stream, by one group.
 //
 // Item n holds the pieces n, n + GROUP_SIZE, … of the row. A piece is 8 values, unless
 // a program defines NORM_PIECE as 2 before it includes this file. With NORM_BY_WARP, each
@@ -46,10 +46,13 @@ typedef struct {
 
 INLINE void load_norm(Norm *norm, global const float *gain, global const float *shift) {
   load_pieces(norm->gains, gain);
-  load_pieces(norm->shifts, shift);
+  if (!RMS_NORM)
+    load_pieces(norm->shifts, shift);
 }
 
 // x = (x − mean) / sqrt(variance + EPSILON) × gain + shift
+//
+// RMSNorm takes the mean to be 0, and has no shift.
 //
 // One pass over x and x² nearly always suffices. Where the mean is larger than the
 // deviation, the variance would drown in rounding, so a second pass is centred on it.
@@ -66,14 +69,15 @@ INLINE void layer_norm(Piece x[ITEM_PIECES], const Norm *norm, local Scratch *sc
       sums += (float2)(sum_piece(off), sum_piece(off * off));
     }
     sums = row_sum(sums, scratch);
-    drift = sums.x * (1.0f / REAL_WIDTH);
+    drift = RMS_NORM ? 0 : sums.x * (1.0f / REAL_WIDTH);
     variance = sums.y * (1.0f / REAL_WIDTH) - drift * drift;
     mean += drift;
     scale = rsqrt(variance + EPSILON);
-  } while (!(drift * drift <= variance) && ++passes < 2);
+  } while (!RMS_NORM && !(drift * drift <= variance) && ++passes < 2);
   UNROLL
   for (int n = 0; n < ITEM_PIECES; n++)
-    x[n] = (x[n] - mean) * scale * norm->gains[n] + norm->shifts[n];
+    x[n] =
+        RMS_NORM ? x[n] * scale * norm->gains[n] : (x[n] - mean) * scale * norm->gains[n] + norm->shifts[n];
 }
 
 // Leaves the item's pieces of the norm of a row that is in memory.

@@ -84,6 +84,13 @@ INLINE void store_local2(uint address, float2 v) {
   PTX("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(v.x), "f"(v.y) : "memory");
 }
 
+// Stores a word's two f16, so many bytes apart.
+INLINE void store_local_halves(uint address, int apart, uint pair) {
+  PTX("{ .reg .b16 x, y; mov.b32 {x, y}, %2; st.shared.b16 [%0], x; st.shared.b16 [%1], y; }" ::"r"(address),
+      "r"(address + apart), "r"(pair)
+      : "memory");
+}
+
 INLINE void zero_local16(uint address) {
   PTX("st.shared.v4.u32 [%0], {%1, %1, %1, %1};" ::"r"(address), "r"(0) : "memory");
 }

@@ -79,6 +79,14 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
   return v;
 }
 
+INLINE float2 cos_sin_pi(float x) {
+  float cosine, sine;
+  __asm__("cos.approx.ftz.f32 %0, %2; sin.approx.ftz.f32 %1, %2;"
+          : "=&f"(cosine), "=f"(sine)
+          : "f"(x * M_PI_F));
+  return (float2)(cosine, sine);
+}
+
 // sigmoid(2u) = (1 + tanh u) / 2, which takes one special function in place of two.
 INLINE float times_sigmoid(float x, float u) {
   __asm__("tanh.approx.f32 %0, %0;" : "+f"(u));

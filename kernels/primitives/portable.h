@@ -67,6 +67,8 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
   return v;
 }
 
+INLINE float2 cos_sin_pi(float x) { return (float2)(cospi(x), sinpi(x)); }
+
 // The clamp keeps exp finite.
 INLINE float times_sigmoid(float x, float u) { return x / (1 + exp(fmin(-2 * u, 80.0f))); }
 

@@ -12,6 +12,7 @@
 // lanes_max     the same for the maximum
 // group_sum     the sum over the group, given to all
 // group_max     the same for the maximum
+// cos_sin_pi    the cosine and the sine of π × x, for x from −1 to 1
 // times_sigmoid x × sigmoid(2u)
 // pack, unpack  two floats as two f16 in a word; narrow8 and widen8 do the same for eight
 // read8, write8, write2, put8, put2

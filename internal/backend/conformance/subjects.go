@@ -41,7 +41,13 @@ func subjects(tier Tier) []subject {
 	case Tiny:
 		odd := awkward(shape(40, 2, 53, 2, 67, 37))
 		round := shape(64, 1, 128, 1, 131, 40)
+		qwen := asLlama(shape(40, 2, 53, 2, 67, 37), 1)
+		qwen.QKNorm, qwen.NoMLPBias, qwen.Window = true, false, model.Window{Size: 5, FirstBlock: 1}
+		neox := shape(40, 1, 53, 2, 67, 37)
+		neox.ParallelResidual, neox.Rotary = true, model.Rotary{Width: 10, Base: 100}
 		return []subject{
+			{"qwen", qwen, random, backend.Config{Slots: 4}, 0, f16, tinyCases()},
+			{"neox", neox, random, backend.Config{Slots: 4}, 0, f16, tinyCases()},
 			{"odd", odd, random, backend.Config{Slots: 4}, 61, all, tinyCases()},
 			{"round", round, random, backend.Config{Slots: 4}, 0, narrow, tinyCases()},
 			{"last_blocks", odd, random, backend.Config{Slots: 4, FirstBlock: 1}, 0, f32, rangeCases()[:1]},

@@ -6,6 +6,7 @@ import (
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 )
 
@@ -21,6 +22,7 @@ type matmul struct {
 type coil struct {
 	qkv, projection, up, down       matmul
 	flashAttention, decodeAttention *kernel
+	qkNorm, mergeAttention          *kernel // nil where the model needs none
 }
 
 func (c *coil) matmuls() [4]*matmul { return [...]*matmul{&c.qkv, &c.projection, &c.up, &c.down} }
@@ -89,23 +91,34 @@ func (n *binder) coil(block int) coil {
 		"kv":       n.Backend.buffers.kv[(block-n.first)/n.kvBlocks],
 		"kv_block": (block - n.first) % n.kvBlocks,
 		"scale":    backend.AttentionScale(n.model, block),
+		"windowed": min(n.arch.Window.Of(block), 1),
 	}
 	bind := func(layer arch.Layer) matmul {
 		args := n.tensors(layer, block)
 		maps.Copy(args, common)
 		return n.matmul(layer, "norm", "coil_"+layer.String(), args)
 	}
-	return coil{
+	c := coil{
 		qkv: bind(arch.QKV), projection: bind(arch.Projection), up: bind(arch.Up), down: bind(arch.Down),
 		flashAttention:  n.kernel(n.programs.flashAttention, "flash_attention", common),
 		decodeAttention: n.kernel(n.programs.decodeAttention, "decode_attention", common),
 	}
+	if n.splitsKV() && n.path != tuning.Serial {
+		c.mergeAttention = n.kernel(n.programs.decodeAttention, "merge_attention", common)
+	}
+	if n.model.QKNorm {
+		maps.Copy(common, n.tensors(arch.QKV, block))
+		c.qkNorm = n.kernel(n.programs.rows, "qk_norm", common)
+	}
+	return c
 }
 
 // tensors returns a layer's views of the master, by the names of their parts.
+// Those that the model lacks are null.
 func (n *binder) tensors(layer arch.Layer, block int) arguments {
 	args := make(arguments)
 	for part := range arch.Parts {
+		args[part.String()] = noBuffer()
 		if t, ok := n.arch.Tensor(arch.Role{Layer: layer, Part: part}, block); ok {
 			args[part.String()] = n.weights.View(t.Name)
 		}
@@ -115,7 +128,7 @@ func (n *binder) tensors(layer arch.Layer, block int) arguments {
 
 func (n *binder) matmul(layer arch.Layer, normName, name string, args arguments) matmul {
 	m := matmul{phase: backend.PhaseOf(layer), columns: layout.Padded(n.matrix(layer).Rows), depth: layout.Padded(n.matrix(layer).Columns)}
-	_, hasNorm := args[arch.Gain.String()]
+	_, hasNorm := n.arch.Tensor(arch.Role{Layer: layer, Part: arch.Gain}, 0)
 	if hasNorm {
 		m.norm = n.kernel(n.programs.rows, normName, args)
 	}

@@ -29,11 +29,27 @@ func (b *Backend) launchCoils(s *submission) {
 
 func (b *Backend) launchCoil(s *submission, c *coil, block int) {
 	b.launchMatmul(s, &c.qkv, block)
-	b.launch(s, c.flashAttention, backend.Attention, block, b.model.Heads, s.tiles)
-	b.launch(s, c.decodeAttention, backend.Attention, block, b.model.Heads, s.decodeRows)
+	if c.qkNorm != nil {
+		b.launch(s, c.qkNorm, backend.QKV, block, ceil(s.rows*(b.model.Heads+b.arch.KeyHeads()), c.qkNorm.group), 1)
+	}
+	b.launchAttention(s, c, block)
+	if b.model.ParallelResidual {
+		b.launchMatmul(s, &c.up, block) // while the residual stream is still the block's input
+	}
 	b.launchMatmul(s, &c.projection, block)
-	b.launchMatmul(s, &c.up, block)
+	if !b.model.ParallelResidual {
+		b.launchMatmul(s, &c.up, block)
+	}
 	b.launchMatmul(s, &c.down, block)
+}
+
+func (b *Backend) launchAttention(s *submission, c *coil, block int) {
+	heads, splits := int(s.attention.heads), int(s.attention.splits)
+	b.launch(s, c.flashAttention, backend.Attention, block, b.model.Heads, s.tiles)
+	b.launch(s, c.decodeAttention, backend.Attention, block, ceil(b.model.Heads, heads)*splits, s.decodeRows)
+	if splits > 1 {
+		b.launch(s, c.mergeAttention, backend.Attention, block, ceil(b.sizes.attentionWidth/2, c.mergeAttention.group), s.decodeRows)
+	}
 }
 
 // launchMatmul launches one of a block's matmuls, after its norm if it has one.

@@ -61,7 +61,7 @@ func TestConformanceOfGPUKernelsOnCPU(t *testing.T) {
 
 func TestConformanceOnGPU(t *testing.T) {
 	device := deviceOfKind(t, "gpu")
-	for tierName, tier := range map[string]conformance.Tier{"normal": conformance.Normal, "large": conformance.Large} {
+	for tierName, tier := range map[string]conformance.Tier{"normal": conformance.Normal, "large": conformance.Large, "families": conformance.Families} {
 		for _, name := range conformance.Models(tier) {
 			t.Run(tierName+"_"+name, func(t *testing.T) {
 				options := conformance.Options{Tier: tier, Models: []string{name}, Answers: new(conformance.Answers)}
@@ -97,7 +97,7 @@ func expectHopper(t *testing.T, device Device, options Options, name string) con
 				if qkv := k.coils[0].qkv.variants; ran[qkv[smallGEMM]] || ran[qkv[largeGEMM]] {
 					t.Errorf("%v: a block ran on the mma.sync GEMM", config.Weights)
 				}
-				large := slices.Contains([]string{"odd", "round", "small", "xl", "wide_heads", "width1088"}, name)
+				large := slices.Contains([]string{"odd", "round", "small", "xl", "wide_heads", "width1088", "llama", "qwen", "neox"}, name)
 				if large && (!ran[k.prompt] || !ran[k.hopperScore]) {
 					t.Errorf("%v: some of Hopper's kernels never ran", config.Weights)
 				}

@@ -4,8 +4,10 @@ package desc
 // enums, the model's sizes and the table of tensors. kernels/constants.h lists them.
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,6 +72,9 @@ func (d *design) modelConstants() constants {
 		"WIDTH": d.sizes.width, "REAL_WIDTH": d.model.Width, "HEADS": d.model.Heads, "HEAD_SIZE": d.sizes.headSize,
 		"INNER": d.sizes.inner, "LOGITS": d.sizes.logits, "VOCAB": d.model.Vocab, "CONTEXT": d.positions(),
 		"EPSILON": float32(d.model.Epsilon), "ACTIVATION": int(d.model.Activation),
+		"KV_HEADS": d.arch.KeyHeads(), "REAL_HEAD_SIZE": d.model.HeadSize(), "WINDOW": d.model.Window.Size, "SPLITS_KV": d.splitsKV(),
+		"RMS_NORM": d.model.RMSNorm, "QK_NORM": d.model.QKNorm, "GATED_MLP": d.model.GatedMLP, "PARALLEL_RESIDUAL": d.model.ParallelResidual,
+		"LEAST_SPLIT": leastSplit, "ROTARY_WIDTH": d.model.Rotary.Width, "ROTARY_TURNS": rotaryTurns(d.arch.Rotary),
 		"PAGE": backend.PageSize, "KV_FORMAT": int(d.format().Unquantised()), "CHUNK": quant.Block,
 		"COMPUTE_CAPABILITY": d.vendor, "TOP_P_SLACK": float32(backend.TopPSlack),
 		"WANT_SAMPLE": int(backend.WantSample), "WANT_SCORE": int(backend.WantScore), "WANT_HIDDEN": int(backend.WantHidden),
@@ -94,6 +99,15 @@ func (d *design) modelConstants() constants {
 	return c
 }
 
+// rotaryTurns returns the list that kernels/ops/rotary.h describes. C fills it up with zeros.
+func rotaryTurns(r arch.Rotary) string {
+	var turns []string
+	for _, radians := range r.Frequencies() {
+		turns = append(turns, fmt.Sprintf("%dUL", uint64(math.Ldexp(radians/(2*math.Pi), 64))))
+	}
+	return cmp.Or(strings.Join(turns, ", "), "0")
+}
+
 // megakernelConstants returns what kernels/fused/grid.h expects.
 func (d *design) megakernelConstants() constants {
 	offsets := make(map[string]int64)
@@ -114,5 +128,6 @@ func (d *design) megakernelConstants() constants {
 		}),
 		"BLOCKS": d.end - d.first, "FIRST_BLOCK": d.first, "BLOCK_BYTES": d.master.BlockBytes(),
 		"GROUP_COUNT": d.fusedGroups(), "SCALE": backend.AttentionScale(d.model, 0), "SCALE_BY_BLOCK": d.model.ScaleByBlock,
+		"FIRST_WINDOW": d.model.Window.FirstBlock, "WINDOW_EVERY": max(d.model.Window.Every, 1),
 	}
 }

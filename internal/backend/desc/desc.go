@@ -83,7 +83,8 @@ type design struct {
 	sizes    sizes
 	master   layout.Master
 	limits   backend.Limits
-	kvBlocks int // blocks in one KV buffer
+	steps    []promptStep // of a block in the prompt megakernel
+	kvBlocks int          // blocks in one KV buffer
 }
 
 func newDesign(device Device, m model.Config, config backend.Config, options Options) design {
@@ -94,7 +95,7 @@ func newDesign(device Device, m model.Config, config backend.Config, options Opt
 		d.vendor = device.cl.ComputeCapability
 	}
 	d.path = cmp.Or(options.testHooks.path, d.path)
-	d.sizes = sizesOf(d.arch)
+	d.sizes, d.steps = sizesOf(d.arch), d.promptSteps()
 	d.master = layout.New(d.arch, d.format(), d.first, d.end, d.maxPart())
 	d.limits = d.cycleLimits()
 	return d

@@ -15,17 +15,27 @@ import (
 	"github.com/gptpipe/gptpipe/internal/checkpoint/quant"
 )
 
-// The phases of a block.
-const (
-	phaseQKVNorm = iota
-	phaseQKV
-	phaseAttention
-	phaseProjection
-	phaseUpNorm
-	phaseUp
-	phaseDown
-	blockPhases
-)
+// A promptStep is one of a block's phases in the megakernel.
+type promptStep struct {
+	macro string
+	phase backend.Phase // that a profile counts it in
+}
+
+// promptSteps lists a block's phases in the order in which they run.
+func (d *design) promptSteps() []promptStep {
+	upNorm := promptStep{"PHASE_UP_NORM", backend.Up}
+	steps := []promptStep{{"PHASE_QKV_NORM", backend.QKV}, {"PHASE_QKV", backend.QKV}}
+	if d.model.QKNorm {
+		steps = append(steps, promptStep{"PHASE_QK_NORM", backend.QKV})
+	}
+	steps = append(steps, promptStep{"PHASE_ATTENTION", backend.Attention})
+	if projection := (promptStep{"PHASE_PROJECTION", backend.Projection}); d.model.ParallelResidual {
+		steps = append(steps, upNorm, projection)
+	} else {
+		steps = append(steps, projection, upNorm)
+	}
+	return append(steps, promptStep{"PHASE_UP", backend.Up}, promptStep{"PHASE_DOWN", backend.Down})
+}
 
 const (
 	hopperGroup       = 3 * 128 // two consumer warpgroups and a producer
@@ -50,11 +60,14 @@ func (d *design) hopperPrograms(p *programs) {
 	for n := hopperColumnStep; n <= hopperTileColumns; n += hopperColumnStep {
 		widths = append(widths, fmt.Sprintf("X(%d)", n))
 	}
-	p.prompt = d.hopperProgram("fused/prompt.cl", constants{
+	c := constants{
 		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "), "MAX_SPLITS": hopperMaxSplits,
-		"PHASES": blockPhases, "PHASE_QKV_NORM": phaseQKVNorm, "PHASE_QKV": phaseQKV, "PHASE_ATTENTION": phaseAttention,
-		"PHASE_PROJECTION": phaseProjection, "PHASE_UP_NORM": phaseUpNorm, "PHASE_UP": phaseUp, "PHASE_DOWN": phaseDown,
-	})
+		"PHASES": len(d.steps), "PHASE_QK_NORM": -1,
+	}
+	for i, step := range d.steps {
+		c[step.macro] = i
+	}
+	p.prompt = d.hopperProgram("fused/prompt.cl", c)
 	if d.hasLMHead() {
 		p.hopperScore = d.hopperProgram("ops/hopper/score.cl", constants{"WEIGHT_BOX": "TILE_COLUMNS", "TILE_WIDTHS(X)": "X(TILE_COLUMNS)"})
 		p.hopperScore.segment = hopperTileColumns
@@ -68,8 +81,13 @@ func (d *design) hopperProgram(file string, own constants) *program {
 	return &program{files: []string{file}, group: hopperGroup, constants: c, hopper: true}
 }
 
-// partialsBytes is room for the sums of split-K, which gives a group one tile at most.
-func (d *design) partialsBytes() int { return d.fusedGroups() * hopperTileRows * hopperTileColumns * 4 }
+// splitKBytes is room for the sums of split-K, which gives a group one tile at most.
+func (d *design) splitKBytes() int {
+	if !d.isHopper() {
+		return 0
+	}
+	return d.fusedGroups() * hopperTileRows * hopperTileColumns * 4
+}
 
 // dequantisedBytes is room for one block's matrices as f16, if they are not that already.
 func (d *design) dequantisedBytes() (bytes int) {
@@ -99,14 +117,14 @@ func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummar
 		}
 	}
 	header.tileCount, header.firstPicked = int32(o.tiles), int32(firstPicked)
-	o.phases = blockPhases * (b.end - b.first)
+	o.phases = len(b.steps) * (b.end - b.first)
 	layers := b.kernels.coils[0].matmuls()
 	for i := range header.splits {
 		m, rows := layers[i%len(layers)], o.rows
 		if i >= len(layers) {
 			rows -= firstPicked
 		}
-		columns, splits := chooseTiling(rows, m.columns, m.depth, m.phase, b.fusedGroups())
+		columns, splits := b.chooseTiling(rows, m.columns, m.depth, m.phase)
 		header.tileColumns[i], header.splits[i] = int32(columns), int32(splits)
 	}
 	if header.splits[len(header.splits)-1] > 1 {
@@ -117,7 +135,7 @@ func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummar
 // chooseTiling returns the tile width and the number of splits with which the
 // GEMM should finish soonest. Only a GEMM that adds to the residual stream
 // may be split, since the norm that follows adds up the parts.
-func chooseTiling(rows, columns, depth int, phase backend.Phase, groups int) (tileColumns, splits int) {
+func (d *design) chooseTiling(rows, columns, depth int, phase backend.Phase) (tileColumns, splits int) {
 	// Costs in clock cycles of one compute unit.
 	const (
 		mmaColumn      = 4   // 128 rows × 64 deep, for each column
@@ -125,14 +143,15 @@ func chooseTiling(rows, columns, depth int, phase backend.Phase, groups int) (ti
 		epilogueColumn = 14  // of 128 rows
 		extraSplit     = 400 // what the norm takes to read one more part
 	)
-	least, widthStep, addsResidual := 0.0, hopperColumnStep, phase == backend.Projection || phase == backend.Down
+	least, widthStep, groups := 0.0, hopperColumnStep, d.fusedGroups()
+	normFollows := phase == backend.Down || phase == backend.Projection && !d.model.ParallelResidual
 	if phase == backend.Up {
-		widthStep *= 2 // its results leave in boxes of 64 columns
+		widthStep = 64 * columns / d.sizes.inner // its results leave in boxes of 64
 	}
 	for n := widthStep; n <= hopperTileColumns; n += widthStep {
 		tiles := max(ceil(rows, hopperTileRows)*ceil(columns, n), 1)
 		step := max(mmaColumn*float64(n), copyRow*float64(min(rows, hopperTileRows)+n))
-		for s := 1; s == 1 || addsResidual && s <= min(hopperMaxSplits, depth/64) && tiles*s <= groups; s++ {
+		for s := 1; s == 1 || normFollows && s <= min(hopperMaxSplits, depth/64) && tiles*s <= groups; s++ {
 			tile := float64(ceil(depth/64, s))*step + float64(epilogueColumn*n)
 			if cost := float64(ceil(tiles*s, groups))*tile + float64(extraSplit*(s-1)); least == 0 || cost < least {
 				least, tileColumns, splits = cost, n, s
@@ -156,13 +175,10 @@ func (d *design) promptPhase(n int) (backend.Phase, int) {
 	switch {
 	case n == 0 && d.embeds():
 		return backend.Embed, 0
-	case n == blockPhases*(d.end-d.first):
+	case n == len(d.steps)*(d.end-d.first):
 		return backend.Down, d.end - 1
 	}
-	return [blockPhases]backend.Phase{
-		phaseQKVNorm: backend.QKV, phaseQKV: backend.QKV, phaseAttention: backend.Attention, phaseProjection: backend.Projection,
-		phaseUpNorm: backend.Up, phaseUp: backend.Up, phaseDown: backend.Down,
-	}[n%blockPhases], d.first + n/blockPhases
+	return d.steps[n%len(d.steps)].phase, d.first + n/len(d.steps)
 }
 
 // launchPrompt launches embed and every coil: at once if the cycle is fused, and otherwise

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 	"github.com/gptpipe/gptpipe/model"
 )
@@ -21,11 +22,15 @@ func TestEveryTilingIsOneThatTheKernelCanRun(t *testing.T) {
 	for range 5000 {
 		rows, columns, depth := r.IntN(4097)>>r.IntN(6), 64*(1+r.IntN(100)), 64*(1+r.IntN(100)>>r.IntN(6))
 		groups, phase := 16+r.IntN(117), []backend.Phase{backend.QKV, backend.Projection, backend.Up, backend.Down}[r.IntN(4)]
-		addsResidual := phase == backend.Projection || phase == backend.Down
-		n, splits := chooseTiling(rows, columns, depth, phase, groups)
-		d := design{device: Device{cl: &cl.Device{ComputeUnits: groups}}}
-		if n < 32 || n > 256 || n%32 != 0 || splits < 1 || splits > min(4, depth/64) || splits > 1 && !addsResidual ||
-			phase == backend.Up && n%64 != 0 || (splits-1)*ceil(rows, 128)*128*columns*4 > d.partialsBytes() {
+		d := design{device: Device{cl: &cl.Device{ComputeUnits: groups}}, vendor: 90, master: layout.Master{Buffers: []int64{1}}}
+		d.model.ParallelResidual, d.sizes.inner = r.IntN(2) == 0, columns
+		if r.IntN(2) == 0 {
+			columns *= 2 // a gated MLP
+		}
+		maySplit := phase == backend.Down || phase == backend.Projection && !d.model.ParallelResidual
+		n, splits := d.chooseTiling(rows, columns, depth, phase)
+		if n < 32 || n > 256 || n%32 != 0 || splits < 1 || splits > min(4, depth/64) || splits > 1 && !maySplit ||
+			phase == backend.Up && n*d.sizes.inner/columns%64 != 0 || (splits-1)*ceil(rows, 128)*128*columns*4 > d.splitKBytes() {
 			t.Fatalf("%d × %d × %d on %d groups: %d columns, %d splits", rows, columns, depth, groups, n, splits)
 		}
 	}

@@ -20,8 +20,6 @@ const (
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
-	// mostSplits bounds the setting solo_splits: 8 lanes gather them, one each.
-	mostSplits = 8
 )
 
 // buffers is a back end's memory on the device, beside the master.
@@ -32,7 +30,8 @@ type buffers struct {
 	targetLogits                                      *cl.MemObject
 	history, biases, adjusted                         *cl.MemObject // a row each for the slots
 	handOff                                           *cl.MemObject
-	maps, partials, dequantised                       *cl.MemObject   // for Hopper
+	partials                                          *cl.MemObject   // of split-K and split-KV
+	maps, dequantised                                 *cl.MemObject   // for Hopper
 	kv                                                []*cl.MemObject // each for kvBlocks blocks
 }
 
@@ -71,7 +70,7 @@ func BlockPageBytes(m model.Config, weights model.Precision) int64 {
 }
 
 func pageBytes(s sizes, weights quant.Format) int64 {
-	return int64(weights.Unquantised().ValueBytes(2 * s.attentionWidth * backend.PageSize))
+	return int64(weights.Unquantised().ValueBytes(2 * s.kvWidth * backend.PageSize))
 }
 
 func (d *design) pageBytes() int64 { return pageBytes(d.sizes, d.format()) }
@@ -79,7 +78,7 @@ func (d *design) pageBytes() int64 { return pageBytes(d.sizes, d.format()) }
 // handOffBytes bounds the size of the struct HandOff in hand_off.h, which checks it.
 func (d *design) handOffBytes() int {
 	s := d.sizes
-	taggedWords := 2*s.attentionWidth + 2*s.width + s.inner/2 + mostSplits*(s.attentionWidth/2+4*d.model.Heads)
+	taggedWords := 2*s.attentionWidth + 2*s.width + s.inner/2 + d.oneRowSplits(mostSoloSplits)*(s.attentionWidth/2+4*d.model.Heads)
 	return 8*taggedWords + 16*d.fusedGroups()
 }
 
@@ -101,13 +100,13 @@ func (d *design) workBuffers(b *buffers) []need {
 		{"queries", &b.queries, rows * s.attentionWidth * operand, false},
 		{"attended", &b.attended, rows * s.attentionWidth * operand, false},
 		{"intermediate", &b.intermediate, rows * s.inner * operand, false},
+		{"partials", &b.partials, max(d.splitKBytes(), d.splitKVBytes()), false},
 		{"history", &b.history, l.Slots * (d.positions() + 1) * 4, true},
 	}
 	logitBytes, reportBytes := logitRows*s.logits*4, 0
 	if d.isHopper() {
 		needs = append(needs,
 			need{"maps", &b.maps, hopperMapBytes, false},
-			need{"partials", &b.partials, d.partialsBytes(), false},
 			need{"dequantised", &b.dequantised, d.dequantisedBytes(), false})
 		logitBytes = max(logitBytes, min(l.Picks*ceil(s.logits, hopperTileColumns)*statsBytes, 4*logitBytes))
 	}

@@ -83,6 +83,9 @@ func TestOclgrindFindsNoFault(t *testing.T) {
 		{"tensor_twins", Options{Launch: Coils, Settings: smallGroups(), testHooks: testHooks{path: tuning.Tensor}}, "odd", model.F16, []string{findRaces}},
 		// The groups of a fused launch race on purpose, so only their accesses are checked.
 		{"fused", simulatedFusion(), "odd", model.F16, sideBySide},
+		{"fused_qwen", simulatedFusion(), "qwen", model.F16, sideBySide},
+		{"fused_neox", simulatedFusion(), "neox", model.F16, sideBySide},
+		{"tensor_twins_qwen", Options{Launch: Coils, Settings: smallGroups(), testHooks: testHooks{path: tuning.Tensor}}, "qwen", model.F16, []string{findRaces}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()

@@ -34,8 +34,9 @@ func kindOfPick(p *backend.Pick) int {
 type planSummary struct {
 	rows, tiles, decodeRows int
 	picks                   [pickKinds]int
-	prompt                  *kernel // the prompt megakernel, if the cycle is planned for it
-	phases                  int     // of that
+	attention               planDivision // of the decode rows
+	prompt                  *kernel      // the prompt megakernel, if the cycle is planned for it
+	phases                  int          // of that
 	planWords               int
 	reportWords             int
 	timestamps              int // place of the clock readings in the report
@@ -113,6 +114,7 @@ func (b *Backend) writePlan(memory []byte, c *backend.Cycle) planSummary {
 	slices.SortFunc(tiles, func(x, y planTile) int { return int(y.position + y.count - x.position - x.count) })
 	decodeRows := listDecodeRows(recordsAt[int32](memory, o.planWords, o.rows)[:0], c, leastRun)
 	o.decodeRows, header.decodeRows = len(decodeRows), int32(take(len(decodeRows)))
+	b.planAttention(header, rows, decodeRows, &o)
 
 	for i := range c.Picks {
 		o.picks[kindOfPick(&c.Picks[i])]++

@@ -54,7 +54,7 @@ type programs struct {
 func (d *design) programs() programs {
 	s := d.settings
 	p := programs{
-		rows:    &program{files: []string{"embed.cl", "ops/layer_norm.cl", "ops/score.cl", "ops/bandwidth.cl"}, group: s["norm_group"]},
+		rows:    &program{files: []string{"embed.cl", "ops/layer_norm.cl", "ops/qk_norm.cl", "ops/score.cl", "ops/bandwidth.cl"}, group: s["norm_group"]},
 		sampler: &program{files: []string{"select.cl"}, group: s["select_group"]},
 	}
 	if d.device.Kind == "cpu" {
@@ -85,7 +85,7 @@ func (d *design) programs() programs {
 		chunks := d.sizes.width / quant.Block
 		warps := max(ceil(chunks, ceil(chunks, s["solo_warps"])), 4)
 		p.oneRow = d.megakernelProgram("fused/one_row/megakernel.cl", "solo_", warps, constants{
-			"REGISTER_CHUNKS": s["solo_ring"], "SPLITS": s["solo_splits"], "PREFETCH": s["solo_prefetch"],
+			"REGISTER_CHUNKS": s["solo_ring"], "SPLITS": d.oneRowSplits(s["solo_splits"]), "PREFETCH": s["solo_prefetch"],
 			"EARLY": s["solo_early"], "HAND_OFF_BYTES": d.handOffBytes(),
 		})
 	}

@@ -12,9 +12,12 @@ type planHeader struct {
 	timestamps                         int32
 	tag                                uint32
 	maxSpins                           int32
+	coilAttention, fusedAttention      planDivision
 	tileCount, firstPicked             int32
 	tileColumns, splits                [8]int32
 }
+
+type planDivision struct{ heads, splits int32 }
 
 type planRow struct {
 	token          int32

@@ -11,6 +11,7 @@ type sizes struct {
 	width          int // of the residual stream
 	headSize       int
 	attentionWidth int // of all heads together
+	kvWidth        int // of all heads of keys
 	inner          int // of the MLP's hidden layer
 	logits         int
 }
@@ -21,6 +22,7 @@ func sizesOf(c arch.Config) sizes {
 		width:          layout.Padded(projection.Rows),
 		headSize:       layout.PaddedSegment(projection.Columns),
 		attentionWidth: layout.Padded(projection.Columns),
+		kvWidth:        c.KeyHeads() * layout.PaddedSegment(projection.Columns),
 		inner:          layout.Padded(c.Matrix(arch.Down, 0).Columns),
 		logits:         layout.Padded(c.Matrix(arch.LMHead, 0).Rows),
 	}

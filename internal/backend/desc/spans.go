@@ -127,7 +127,9 @@ func (d *design) decodePhase(n int) (backend.Phase, int) {
 }
 
 // timestampCount bounds the clock readings of a megakernel: one before each phase, and one at the end.
-func (d *design) timestampCount() int { return max(d.decodePhases(), blockPhases*d.model.Blocks+1) + 1 }
+func (d *design) timestampCount() int {
+	return max(d.decodePhases(), len(d.steps)*d.model.Blocks+1) + 1
+}
 
 // splitFused appends the phases of a fused launch. Its timestamps count cycles of
 // one compute unit's clock, which are stretched over the time of the launch.

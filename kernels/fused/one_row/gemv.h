@@ -91,7 +91,8 @@ INLINE void receive_inputs(const OneRow *state, const Norm *norm, int block, int
             hand_off->intermediate + ITEM + i * GROUP_SIZE, tag, grid);
   else {
     float2 x[ITEM_PIECES];
-    receive_residual(x, op == UP ? hand_off->after_attention : hand_off->after_block, tag, grid);
+    receive_residual(x, op == UP && !PARALLEL_RESIDUAL ? hand_off->after_attention : hand_off->after_block,
+                     tag, grid);
     layer_norm(x, norm, &shared->scratch);
     UNROLL
     for (int n = 0; n < ITEM_PIECES; n++)
@@ -109,11 +110,13 @@ INLINE void receive_inputs(const OneRow *state, const Norm *norm, int block, int
 INLINE void send_results2(OneRow *state, int block, int op, uint own, float2 sums, local Shared *shared) {
   global HandOff *hand_off = state->hand_off;
   const uint tag = state->tag + block, pair = first_tile(op) * TILE_PAIRS + own;
-  const float2 results = epilogue2(op, 2 * pair, adds_residual(op) ? sums + shared->residual[own] : sums);
+  const float2 results =
+      epilogue2(op, state->row.position, 2 * pair, adds_residual(op) ? sums + shared->residual[own] : sums);
   if (adds_residual(op)) {
     // DOWN's results are read by the next block, which expects its own tag.
-    send_residual(op == DOWN ? hand_off->after_block : hand_off->after_attention, pair, results,
-                  tag + (op == DOWN));
+    if (op == DOWN || !PARALLEL_RESIDUAL)
+      send_residual(op == DOWN ? hand_off->after_block : hand_off->after_attention, pair, results,
+                    tag + (op == DOWN));
     shared->residual[own] = results;
   } else if (op == LM_HEAD) {
     ((global float2 *)state->logits)[pair] = results;
@@ -122,7 +125,7 @@ INLINE void send_results2(OneRow *state, int block, int op, uint own, float2 sum
     state->argmax_lse = merge_argmax_lse(state->argmax_lse, both);
   } else {
     send(op == UP ? hand_off->intermediate : hand_off->qkv, pair, pack(results), tag);
-    if (writes_kv(op, 2 * pair))
+    if (writes_kv(op, 2 * pair) && (!QK_NORM || 2 * pair >= ATTENTION_WIDTH + KV_WIDTH))
       *(global uint *)(state->kv + kv_column_at(state->row.page + block, state->row.position, 2 * pair)) =
           pack(results);
   }
@@ -186,6 +189,15 @@ INLINE void preload(Preloaded *preloaded, const OneRow *state, int block, int op
   preloaded->bias = has_tensor(op, BIAS) && ITEM < pass_tiles(op) * TILE_PAIRS ? own_biases(&p, op)[ITEM] : 0;
 }
 
+// Adds up the warps' partial sums for the n-th pair of columns of a pass.
+INLINE float2 add_warps(float2 bias, int buffer, int n, local const Shared *shared) {
+  float2 sums[4] = {bias, 0, 0, 0};
+  UNROLL
+  for (int warp = 0; warp < WARPS; warp++)
+    sums[warp % 4] += ((local const float2 *)shared->partial_sums[buffer][warp])[n];
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
 // Runs one GEMV phase. `preloaded` is filled in already if loads_early(op).
 INLINE void gemv(Preloaded *preloaded, OneRow *state, int block, int op, Grid *grid, local Shared *shared) {
   const Matmul p = layer_tensors(state->master, block, op);
@@ -218,11 +230,15 @@ INLINE void gemv(Preloaded *preloaded, OneRow *state, int block, int op, Grid *g
     sync_group();
     if (ITEM < pass * TILE_PAIRS && own < tiles * TILE_PAIRS &&
         owns_pair(op, first_tile(op) * TILE_PAIRS + own)) {
-      float2 sums[4] = {preloaded->bias, 0, 0, 0};
-      UNROLL
-      for (int warp = 0; warp < WARPS; warp++)
-        sums[warp % 4] += ((local float2 *)shared->partial_sums[buffer][warp])[ITEM];
-      send_results2(state, block, op, own, (sums[0] + sums[1]) + (sums[2] + sums[3]), shared);
+      const float2 sums = add_warps(preloaded->bias, buffer, ITEM, shared);
+      if (!is_gated(op)) {
+        send_results2(state, block, op, own, sums, shared);
+      } else if (ITEM % 2 == 0) { // a word has two results, so four columns
+        const float2 next =
+            add_warps(has_tensor(op, BIAS) ? own_biases(&p, op)[own + 1] : 0, buffer, ITEM + 1, shared);
+        send(state->hand_off->intermediate, (first_tile(op) * TILE_PAIRS + own) / 2,
+             pack((float2)(epilogue2(op, 0, 0, sums).x, epilogue2(op, 0, 0, next).x)), state->tag + block);
+      }
     }
     if (has_tensor(op, BIAS) && ITEM < pass * TILE_PAIRS && own + pass * TILE_PAIRS < tiles * TILE_PAIRS)
       preloaded->bias = own_biases(&p, op)[own + pass * TILE_PAIRS];

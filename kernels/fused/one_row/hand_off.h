@@ -20,11 +20,11 @@
 #include "ops/top_k.h"
 
 typedef struct {
-  ulong qkv[3 * ATTENTION_WIDTH / 2];  // pairs of f16
-  ulong attended[ATTENTION_WIDTH / 2]; // pairs of f16
-  ulong after_attention[WIDTH];        // the residual stream, as floats
-  ulong intermediate[INNER / 2];       // pairs of f16
-  ulong after_block[WIDTH];            // the residual stream, as floats
+  ulong qkv[ATTENTION_WIDTH / 2 + KV_WIDTH]; // pairs of f16
+  ulong attended[ATTENTION_WIDTH / 2];       // pairs of f16
+  ulong after_attention[WIDTH];              // the residual stream, as floats
+  ulong intermediate[INNER / 2];             // pairs of f16
+  ulong after_block[WIDTH];                  // the residual stream, as floats
   // For split-KV: a part's output as pairs of f16, then its log-sum-exp and padding.
   ulong splits[HEADS][SPLITS][HEAD_SIZE / 2 + 4];
   // Of each group's logits. These have no tags, and are read behind a barrier.

@@ -16,11 +16,13 @@
 //   REGISTER_CHUNKS  solo_ring      chunks of weights that a warp holds in registers at once
 //   PREFETCH         solo_prefetch  how many passes ahead a GEMV's weights are prefetched into L2
 //   EARLY            solo_early     how many GEMVs after PROJECTION may load during attention
-//   SPLITS           solo_splits    the most groups that share one head's attention; at most 8
+//   SPLITS           solo_splits    the most groups that share one head's attention; four times
+//                                   as many where SPLITS_KV
 #define NORM_PIECE 2 // an item holds pairs of a row, since a pair of f16 is one word of a hand-off
 #include "ops/decode_attention.h"
 #include "ops/embedding.h"
 #include "ops/layer_norm.h"
+#include "ops/qk_norm.h"
 #include "ops/sampler.h"
 #include "fused/one_row/hand_off.h"
 
@@ -51,7 +53,6 @@ typedef struct {
   global Cached *kv;
   global float *logits;
   Row row;
-  int splits;           // groups that attend for one head
   uint tag;             // of block 0's hand-offs; block b's is tag + b
   int buffer;           // the half of partial_sums that the latest pass used
   ArgmaxLse argmax_lse; // of the logits that the item has finished
@@ -81,7 +82,7 @@ INLINE void coil(OneRow *state, int block, Grid *grid, local Shared *shared) {
 
   // The last groups attend, since they are the likeliest to have no columns in a GEMV.
 #pragma unroll 1
-  for (uint task = GROUP_COUNT - 1 - GROUP_ID; task < HEADS * state->splits; task += GROUP_COUNT)
+  for (uint task = GROUP_COUNT - 1 - GROUP_ID; task < HEADS * splits_of(state, block); task += GROUP_COUNT)
     attend(state, block, task % HEADS, task / HEADS, grid, shared);
 
   // The other groups come straight here, and load weights while attention runs.
@@ -123,7 +124,6 @@ KERNEL void one_row_cycle(global Plan *plan, global const uchar *master, global 
   timestamp(&grid);
   OneRow state = {
       master, hand_off, kv, logits, *plan_rows(plan), .tag = plan->tag, .argmax_lse = no_argmax_lse()};
-  state.splits = min(CEIL(state.row.position + 1, TILE_POSITIONS), clamp(GROUP_COUNT / HEADS, 1, SPLITS));
   prefetch_gemv(&state, 0, QKV);
   prefetch_vectors(master, 0);
 

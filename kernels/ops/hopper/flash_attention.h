@@ -24,6 +24,7 @@ typedef struct {
   int first_row; // tiles that end before it are left out
   int kv_block;
   float scale;
+  bool windowed;
   global const TensorMap *queries, *kv;
   global Operand *attended;
 } Attention;
@@ -35,7 +36,7 @@ INLINE int attention_task(int nth) {
 INLINE bool has_task(const Attention *a, int nth) { return attention_task(nth) < a->tile_count * HEADS; }
 
 INLINE Tile task_tile(const Attention *a, int nth) {
-  return a->tiles[min(attention_task(nth) / HEADS, a->tile_count - 1)];
+  return skip_unseen(a->tiles[min(attention_task(nth) / HEADS, a->tile_count - 1)], a->windowed, STEP_KEYS);
 }
 
 INLINE int tile_page(const Attention *a, const Tile *tile, int page) {
@@ -70,7 +71,7 @@ INLINE void produce_attention(const Attention *a, Tile next, Pipeline *pipeline)
         stage = fill_stage(pipeline, min(step_pages, pages - first) * 2 * SLICES * BOX_BYTES);
       if (LANE < 16 && first + own < pages)
         copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->kv, page + a->kv_block,
-                 (head * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
+                 (kv_head_of(head) * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
       if (first + step_pages < pages)
         page = tile_page(a, &tile, first + step_pages + own);
     }
@@ -122,11 +123,16 @@ INLINE void issue_outputs(FlashRows *f, uint buffer) {
 // Turns a step's scores into the softmax's numerators, and returns the factor for the
 // earlier outputs. The consumer's first row sees the step's keys up to `seen`, and none
 // of its rows sees more than `keys` of them.
-INLINE float2 softmax_keys(FlashRows *f, int keys, int seen, float scale_log2) {
+INLINE float2 softmax_keys(FlashRows *f, const Attention *a, int keys, int seen) {
+  const float scale_log2 = a->scale * M_LOG2E_F;
+  const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
   if (seen < keys - 1) {
-    const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
     FOR_SCORES(i, 1, keys)
     f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 > own ? MASKED : f->scores[i];
+  }
+  if (first_seen(seen + 63, a->windowed) > 0) {
+    FOR_SCORES(i, 1, keys)
+    f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 <= own - WINDOW ? MASKED : f->scores[i];
   }
   float4 highest = MASKED;
   FOR_SCORES(i, 4, keys)
@@ -147,10 +153,10 @@ INLINE float2 softmax_keys(FlashRows *f, int keys, int seen, float scale_log2) {
 }
 
 // A short text, and the upper rows of a tile on the diagonal, see only 64 of a step's keys.
-INLINE float2 online_softmax(FlashRows *f, int seen, float scale_log2) {
+INLINE float2 online_softmax(FlashRows *f, const Attention *a, int seen) {
   PIN(f->scores, STEP_KEYS / 2);
-  const float2 rescale = STEP_KEYS > 64 && seen <= 0 ? softmax_keys(f, 64, seen, scale_log2)
-                                                     : softmax_keys(f, STEP_KEYS, seen, scale_log2);
+  const float2 rescale =
+      STEP_KEYS > 64 && seen <= 0 ? softmax_keys(f, a, 64, seen) : softmax_keys(f, a, STEP_KEYS, seen);
   PIN(f->scores, STEP_KEYS / 2);
   return rescale;
 }
@@ -187,9 +193,10 @@ INLINE void clear_values(const Pipeline *pipeline, uint buffer, int from) {
   PIN((f)->outputs[slice], 32)
 
 // Attends for a consumer's rows of a tile, from its row first_row on, over so many steps.
-INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int steps, float scale_log2,
+INLINE void attend_steps(FlashRows *f, const Attention *a, const Tile *tile, int first_row, int steps,
                          Pipeline *pipeline) {
-  f->maximum = MASKED, f->sum_exp = 0;
+  f->maximum = -1e20f; // far above MASKED, for a row whose window leaves it no key of the first step
+  f->sum_exp = 0;
   UNROLL
   for (int i = 0; i < SLICES * 32; i++)
     f->outputs[i / 32][i % 32] = 0;
@@ -202,7 +209,7 @@ INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int step
   wgmma_begin();
   issue_scores(f, stage_buffer(pipeline, stage));
   WGMMA_WAIT(0);
-  online_softmax(f, tile->position + first_row, scale_log2);
+  online_softmax(f, a, tile->position + first_row);
   pack_probabilities(f);
 
 #pragma unroll 1
@@ -213,7 +220,7 @@ INLINE void attend_steps(FlashRows *f, const Tile *tile, int first_row, int step
     issue_scores(f, stage_buffer(pipeline, stage));
     issue_outputs(f, stage_buffer(pipeline, stage - 1));
     WGMMA_WAIT(1);
-    const float2 rescale = online_softmax(f, tile->position + first_row - step * STEP_KEYS, scale_log2);
+    const float2 rescale = online_softmax(f, a, tile->position + first_row - step * STEP_KEYS);
     // This returns at once, but its branch keeps the assembler from moving the wait above the softmax.
     mbarrier_wait(full_barrier(pipeline, stage), stage / STAGES & 1);
     WGMMA_WAIT(0);
@@ -272,7 +279,7 @@ INLINE void consume_attention(const Attention *a, Tile next, Pipeline *pipeline)
     else
       release_stage(pipeline, stage);
     if (rows > 0) {
-      attend_steps(&f, &tile, first_row, steps, a->scale * M_LOG2E_F, pipeline);
+      attend_steps(&f, a, &tile, first_row, steps, pipeline);
       store_outputs(&f,
                     a->attended + (tile.row + first_row) * ATTENTION_WIDTH +
                         attention_task(nth) % HEADS * HEAD_SIZE,

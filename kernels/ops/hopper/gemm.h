@@ -93,6 +93,7 @@ INLINE bool has_columns(const Gemm *g, int op, int column) {
 // What a lane's epilogue reads from memory. It is loaded before the main loop, which
 // hides the wait.
 typedef struct {
+  bool biased;
   float2 biases[TILE_COLUMNS / 8];
   int pages[2], positions[2]; // for QKV
   int targets[2];             // for LOGIT_STATS
@@ -101,6 +102,7 @@ typedef struct {
 
 INLINE void load_epilogue_inputs(EpilogueInputs *e, const Matmul *p, const Gemm *g, int op,
                                  const GemmTask *task, int row) {
+  e->biased = has_tensor(op, BIAS);
   FOR_COLUMNS (i, 8, 1, g->n) {
     e->biases[i] = 0;
     if (has_tensor(op, BIAS) && task->split == 0 && has_columns(g, op, task->column + i / 4 * 32))
@@ -118,7 +120,8 @@ INLINE void load_epilogue_inputs(EpilogueInputs *e, const Matmul *p, const Gemm 
 
 // The two sums of a row from the column 8 × j + LANE % 4 × 2 on, with their biases.
 INLINE float2 biased_pair(const float *sums, const EpilogueInputs *e, int j, int lower) {
-  return (float2)(sums[4 * j + 2 * lower], sums[4 * j + 2 * lower + 1]) + e->biases[j];
+  const float2 pair = (float2)(sums[4 * j + 2 * lower], sums[4 * j + 2 * lower + 1]);
+  return e->biased ? pair + e->biases[j] : pair;
 }
 
 // A warp's results leave by TMA, through two boxes of 16 rows that it fills in turn. The
@@ -161,7 +164,7 @@ INLINE void store_intermediate(const float *sums, const EpilogueInputs *e, const
     uint pairs[16];
     UNROLL
     for (int j = 0; j < 16; j++)
-      pairs[j] = pack(epilogue2(UP, task->column + i * 64 + j / 2 * 8 + LANE % 4 * 2,
+      pairs[j] = pack(epilogue2(UP, 0, task->column + i * 64 + j / 2 * 8 + LANE % 4 * 2,
                                 biased_pair(sums, e, i * 8 + j / 2, j % 2)));
     const uint box = begin_box(pipeline);
     UNROLL
@@ -171,6 +174,24 @@ INLINE void store_intermediate(const float *sums, const EpilogueInputs *e, const
     end_box();
     if (LANE == 0)
       store_box(g->maps + MAP_INTERMEDIATE, task->row + WARP * 16, task->column + i * 64, box);
+  }
+}
+
+// The same for a gated MLP, where a lane has one result in each 8 columns, and a box takes 128.
+INLINE void store_gated(const float *sums, const EpilogueInputs *e, const Gemm *g, const GemmTask *task,
+                        Pipeline *pipeline) {
+  const int own = LANE / 4 * 128 + LANE / 4 * 16 + LANE % 4 * 2;
+  FOR_COLUMNS (i, 128, 1, g->n) {
+    const uint box = begin_box(pipeline);
+    UNROLL
+    for (int j = 0; j < 16; j++) {
+      const uint rows = pack((float2)(epilogue2(UP, 0, 0, biased_pair(sums, e, i * 16 + j, 0)).x,
+                                      epilogue2(UP, 0, 0, biased_pair(sums, e, i * 16 + j, 1)).x));
+      store_local_halves(box + (own ^ j * 8), 8 * 128, rows);
+    }
+    end_box();
+    if (LANE == 0)
+      store_box(g->maps + MAP_INTERMEDIATE, task->row + WARP * 16, task->column / 2 + i * 64, box);
   }
 }
 
@@ -191,8 +212,8 @@ INLINE void store_qkv(const float *sums, const EpilogueInputs *e, const Matmul *
     uint pairs[4];
     UNROLL
     for (int j = 0; j < 4; j++)
-      pairs[j] =
-          pack(epilogue2(QKV, first + j * 8 + LANE % 4 * 2, biased_pair(sums, e, i / 2 * 4 + j, lower)));
+      pairs[j] = pack(epilogue2(QKV, e->positions[lower], first + j * 8 + LANE % 4 * 2,
+                                biased_pair(sums, e, i / 2 * 4 + j, lower)));
     const uint4 results = gather_columns(pipeline, lower, (uint4)(pairs[0], pairs[1], pairs[2], pairs[3]));
     global ushort *to = writes_kv(QKV, first) ? kv_rows[lower] : query_rows[lower];
     to += either(writes_kv(QKV, first), kv_column_at(0, 0, first), first);
@@ -207,7 +228,7 @@ INLINE void store_stats(float *sums, const EpilogueInputs *e, const Matmul *p, c
   const int first = task->column + LANE % 4 * 2;
   if (task->column + g->n > VOCAB) {
     FOR_COLUMNS (i, 2, 2, g->n) {
-      const float2 logits = epilogue2(LOGIT_STATS, first + i / 4 * 8, (float2)(sums[i], sums[i + 1]));
+      const float2 logits = epilogue2(LOGIT_STATS, 0, first + i / 4 * 8, (float2)(sums[i], sums[i + 1]));
       sums[i] = logits.x, sums[i + 1] = logits.y;
     }
   }
@@ -280,6 +301,8 @@ INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, 
       store_stats(sums, &e, p, g, &task, row);
     else if (op == QKV)
       store_qkv(sums, &e, p, g, &task, row, pipeline);
+    else if (is_gated(op))
+      store_gated(sums, &e, g, &task, pipeline);
     else if (op == UP)
       store_intermediate(sums, &e, g, &task, pipeline);
     else
@@ -288,11 +311,11 @@ INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, 
 }
 
 // g.n sizes a consumer's registers, so its code is compiled once for each value.
-// UP's boxes of results are 64 columns wide.
-#define CONSUME_IF(columns)                                     \
-  else if (g.n == columns && (op != UP || columns % 64 == 0)) { \
-    g.n = columns;                                              \
-    consume_gemm(p, &g, op, first, pipeline);                   \
+// UP's results leave in boxes of 64.
+#define CONSUME_IF(columns)                                                         \
+  else if (g.n == columns && (op != UP || columns % (GATED_MLP ? 128 : 64) == 0)) { \
+    g.n = columns;                                                                  \
+    consume_gemm(p, &g, op, first, pipeline);                                       \
   }
 
 // `first` is the group's first_gemm_task, which can be worked out before the inputs exist.
