@@ -31,7 +31,7 @@ func (k *Kernels) ReLU(x []float32, rows, stride int) {
 func (k *Kernels) Multiply(x []float32, rows, stride int, by []float32, byStride int) {
 	for row := range rows {
 		values := x[row*stride:][:Strip]
-		rescaleGo(values, values, by[row*byStride:][:Strip], 1)
+		k.rescale(values, values, by[row*byStride:][:Strip], 1)
 	}
 }
 

@@ -105,6 +105,71 @@ skip1:
 	VZEROUPPER
 	RET
 
+TEXT ·rescaleAVX2(SB), NOSPLIT, $0-76
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         gain_base+48(FP), CX
+	VBROADCASTSS scale+72(FP), Y0
+	MOVQ         x_base+24(FP), DX
+	MOVQ         x_len+32(FP), BX
+	CMPQ         BX, $+0
+	JEQ          skip1
+
+values2:
+	VMOVUPS (DX), Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS (CX), Y2
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS Y1, (AX)
+	VMOVUPS 32(DX), Y1
+	VMULPS  Y0, Y1, Y1
+	VMOVUPS 32(CX), Y2
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS Y1, 32(AX)
+	LEAQ    64(AX), AX
+	LEAQ    64(CX), CX
+	LEAQ    64(DX), DX
+	SUBQ    $+16, BX
+	JGT     values2
+
+skip1:
+	VZEROUPPER
+	RET
+
+TEXT ·rotateAVX2(SB), NOSPLIT, $0-72
+	MOVQ x_base+0(FP), AX
+	MOVQ cos_base+24(FP), CX
+	MOVQ sin_base+48(FP), DX
+	MOVQ x_base+0(FP), BX
+	MOVQ x_len+8(FP), SI
+	CMPQ SI, $+0
+	JEQ  skip1
+
+values2:
+	VMOVUPS     (BX), Y0
+	VMOVUPS     (CX), Y1
+	VMULPS      Y1, Y0, Y1
+	VPSHUFD     $0xb1, Y0, Y0
+	VMOVUPS     (DX), Y2
+	VFMADD231PS Y2, Y0, Y1
+	VMOVUPS     Y1, (AX)
+	VMOVUPS     32(BX), Y0
+	VMOVUPS     32(CX), Y1
+	VMULPS      Y1, Y0, Y1
+	VPSHUFD     $0xb1, Y0, Y0
+	VMOVUPS     32(DX), Y2
+	VFMADD231PS Y2, Y0, Y1
+	VMOVUPS     Y1, 32(AX)
+	LEAQ        64(AX), AX
+	LEAQ        64(CX), CX
+	LEAQ        64(DX), DX
+	LEAQ        64(BX), BX
+	SUBQ        $+16, SI
+	JGT         values2
+
+skip1:
+	VZEROUPPER
+	RET
+
 TEXT ·maximumAVX2(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+0(SB), Y0
 	VMOVAPS      Y0, Y1

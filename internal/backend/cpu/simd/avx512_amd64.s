@@ -92,6 +92,59 @@ skip1:
 	VZEROUPPER
 	RET
 
+TEXT ·rescaleAVX512(SB), NOSPLIT, $0-76
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         gain_base+48(FP), CX
+	VBROADCASTSS scale+72(FP), Z0
+	MOVQ         x_base+24(FP), DX
+	MOVQ         x_len+32(FP), BX
+	CMPQ         BX, $+0
+	JEQ          skip1
+
+values2:
+	VMOVUPS (DX), Z1
+	VMULPS  Z0, Z1, Z1
+	VMOVUPS (CX), Z2
+	VMULPS  Z2, Z1, Z1
+	VMOVUPS Z1, (AX)
+	LEAQ    64(AX), AX
+	LEAQ    64(CX), CX
+	LEAQ    64(DX), DX
+	SUBQ    $+16, BX
+	JGT     values2
+
+skip1:
+	VZEROUPPER
+	RET
+
+TEXT ·rotateAVX512(SB), NOSPLIT, $0-72
+	MOVQ x_base+0(FP), AX
+	MOVQ cos_base+24(FP), CX
+	MOVQ sin_base+48(FP), DX
+	MOVQ x_base+0(FP), BX
+	MOVQ x_len+8(FP), SI
+	CMPQ SI, $+0
+	JEQ  skip1
+
+values2:
+	VMOVUPS     (BX), Z0
+	VMOVUPS     (CX), Z1
+	VMULPS      Z1, Z0, Z1
+	VPSHUFD     $0xb1, Z0, Z0
+	VMOVUPS     (DX), Z2
+	VFMADD231PS Z2, Z0, Z1
+	VMOVUPS     Z1, (AX)
+	LEAQ        64(AX), AX
+	LEAQ        64(CX), CX
+	LEAQ        64(DX), DX
+	LEAQ        64(BX), BX
+	SUBQ        $+16, SI
+	JGT         values2
+
+skip1:
+	VZEROUPPER
+	RET
+
 TEXT ·maximumAVX512(SB), NOSPLIT, $0-28
 	VBROADCASTSS constants<>+0(SB), Z0
 	VMOVAPS      Z0, Z0

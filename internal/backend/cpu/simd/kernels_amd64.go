@@ -12,6 +12,12 @@ func sumSquaresAVX2(x []float32, mean float32) float32
 func normaliseAVX2(dst, x, gain, bias []float32, mean, scale float32)
 
 //go:noescape
+func rescaleAVX2(dst, x, gain []float32, scale float32)
+
+//go:noescape
+func rotateAVX2(x, cos, sin []float32)
+
+//go:noescape
 func maximumAVX2(x []float32) float32
 
 //go:noescape
@@ -151,6 +157,8 @@ func tableAVX2() table {
 	t.sum = sumAVX2
 	t.sumSquares = sumSquaresAVX2
 	t.normalise = normaliseAVX2
+	t.rescale = rescaleAVX2
+	t.rotate = rotateAVX2
 	t.maximum = maximumAVX2
 	t.absMax = absMaxAVX2
 	t.toF16 = toF16AVX2
@@ -237,6 +245,12 @@ func sumSquaresAVX512(x []float32, mean float32) float32
 
 //go:noescape
 func normaliseAVX512(dst, x, gain, bias []float32, mean, scale float32)
+
+//go:noescape
+func rescaleAVX512(dst, x, gain []float32, scale float32)
+
+//go:noescape
+func rotateAVX512(x, cos, sin []float32)
 
 //go:noescape
 func maximumAVX512(x []float32) float32
@@ -408,6 +422,8 @@ func tableAVX512() table {
 	t.sum = sumAVX512
 	t.sumSquares = sumSquaresAVX512
 	t.normalise = normaliseAVX512
+	t.rescale = rescaleAVX512
+	t.rotate = rotateAVX512
 	t.maximum = maximumAVX512
 	t.absMax = absMaxAVX512
 	t.toF16 = toF16AVX512

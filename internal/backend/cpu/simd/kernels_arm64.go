@@ -12,6 +12,12 @@ func sumSquaresNEON(x []float32, mean float32) float32
 func normaliseNEON(dst, x, gain, bias []float32, mean, scale float32)
 
 //go:noescape
+func rescaleNEON(dst, x, gain []float32, scale float32)
+
+//go:noescape
+func rotateNEON(x, cos, sin []float32)
+
+//go:noescape
 func maximumNEON(x []float32) float32
 
 //go:noescape
@@ -151,6 +157,8 @@ func tableNEON() table {
 	t.sum = sumNEON
 	t.sumSquares = sumSquaresNEON
 	t.normalise = normaliseNEON
+	t.rescale = rescaleNEON
+	t.rotate = rotateNEON
 	t.maximum = maximumNEON
 	t.absMax = absMaxNEON
 	t.toF16 = toF16NEON

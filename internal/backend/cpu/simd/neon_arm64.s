@@ -129,6 +129,90 @@ values2:
 skip1:
 	RET
 
+TEXT ·rescaleNEON(SB), NOSPLIT, $0-76
+	MOVD dst_base+0(FP), R0
+	MOVD gain_base+48(FP), R1
+	FMOVS scale+72(FP), F31
+	WORD $0x4e0407ff // dup v31.4s, v31.s[0]
+	MOVD x_base+24(FP), R2
+	MOVD x_len+32(FP), R3
+	CMP $0, R3
+	BEQ skip1
+values2:
+	FMOVQ 0(R2), F30
+	WORD $0x6e3fdfde // fmul v30.4s, v30.4s, v31.4s
+	FMOVQ 0(R1), F29
+	WORD $0x6e3ddfde // fmul v30.4s, v30.4s, v29.4s
+	FMOVQ F30, 0(R0)
+	FMOVQ 16(R2), F30
+	WORD $0x6e3fdfde // fmul v30.4s, v30.4s, v31.4s
+	FMOVQ 16(R1), F29
+	WORD $0x6e3ddfde // fmul v30.4s, v30.4s, v29.4s
+	FMOVQ F30, 16(R0)
+	FMOVQ 32(R2), F30
+	WORD $0x6e3fdfde // fmul v30.4s, v30.4s, v31.4s
+	FMOVQ 32(R1), F29
+	WORD $0x6e3ddfde // fmul v30.4s, v30.4s, v29.4s
+	FMOVQ F30, 32(R0)
+	FMOVQ 48(R2), F30
+	WORD $0x6e3fdfde // fmul v30.4s, v30.4s, v31.4s
+	FMOVQ 48(R1), F29
+	WORD $0x6e3ddfde // fmul v30.4s, v30.4s, v29.4s
+	FMOVQ F30, 48(R0)
+	ADD $64, R0, R0
+	ADD $64, R1, R1
+	ADD $64, R2, R2
+	SUBS $16, R3
+	BGT values2
+skip1:
+	RET
+
+TEXT ·rotateNEON(SB), NOSPLIT, $0-72
+	MOVD x_base+0(FP), R0
+	MOVD cos_base+24(FP), R1
+	MOVD sin_base+48(FP), R2
+	MOVD x_base+0(FP), R3
+	MOVD x_len+8(FP), R4
+	CMP $0, R4
+	BEQ skip1
+values2:
+	FMOVQ 0(R3), F31
+	FMOVQ 0(R1), F30
+	WORD $0x6e3edffe // fmul v30.4s, v31.4s, v30.4s
+	WORD $0x4ea00bff // rev64 v31.4s, v31.4s
+	FMOVQ 0(R2), F29
+	WORD $0x4e3dcffe // fmla v30.4s, v31.4s, v29.4s
+	FMOVQ F30, 0(R0)
+	FMOVQ 16(R3), F31
+	FMOVQ 16(R1), F30
+	WORD $0x6e3edffe // fmul v30.4s, v31.4s, v30.4s
+	WORD $0x4ea00bff // rev64 v31.4s, v31.4s
+	FMOVQ 16(R2), F29
+	WORD $0x4e3dcffe // fmla v30.4s, v31.4s, v29.4s
+	FMOVQ F30, 16(R0)
+	FMOVQ 32(R3), F31
+	FMOVQ 32(R1), F30
+	WORD $0x6e3edffe // fmul v30.4s, v31.4s, v30.4s
+	WORD $0x4ea00bff // rev64 v31.4s, v31.4s
+	FMOVQ 32(R2), F29
+	WORD $0x4e3dcffe // fmla v30.4s, v31.4s, v29.4s
+	FMOVQ F30, 32(R0)
+	FMOVQ 48(R3), F31
+	FMOVQ 48(R1), F30
+	WORD $0x6e3edffe // fmul v30.4s, v31.4s, v30.4s
+	WORD $0x4ea00bff // rev64 v31.4s, v31.4s
+	FMOVQ 48(R2), F29
+	WORD $0x4e3dcffe // fmla v30.4s, v31.4s, v29.4s
+	FMOVQ F30, 48(R0)
+	ADD $64, R0, R0
+	ADD $64, R1, R1
+	ADD $64, R2, R2
+	ADD $64, R3, R3
+	SUBS $16, R4
+	BGT values2
+skip1:
+	RET
+
 TEXT ·maximumNEON(SB), NOSPLIT, $0-28
 	VMOVQ $0xff800000ff800000, $0xff800000ff800000, V31
 	WORD $0x4ebf1ffe // orr v30.16b, v31.16b, v31.16b

@@ -18,7 +18,8 @@ func (k *Kernels) RMSNorm(dst, x, gain []float32, epsilon float32) {
 	n := wholeVectors(len(x))
 	meanSquare := (k.sumSquares(x[:n], 0) + sumSquaresGo(x[n:], 0)) / float32(len(x))
 	scale := float32(1 / math.Sqrt(float64(meanSquare+epsilon)))
-	rescaleGo(dst, x, gain, scale)
+	k.rescale(dst[:n], x[:n], gain[:n], scale)
+	rescaleGo(dst[n:], x[n:], gain[n:], scale)
 }
 
 // ToInt16 quantises a row of activations for a matmul with [Int8] weights, and

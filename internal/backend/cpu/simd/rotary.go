@@ -3,7 +3,9 @@ package simd
 // Rotate turns each pair of neighbours in x, as rotary positions do. For a pair
 // that turns by an angle a, cos holds cos a twice, and sin holds −sin a and sin a.
 func (k *Kernels) Rotate(x, cos, sin []float32) {
-	rotateGo(x, cos, sin)
+	n := wholeVectors(len(x))
+	k.rotate(x[:n], cos[:n], sin[:n])
+	rotateGo(x[n:], cos[n:], sin[n:])
 }
 
 func rotateGo(x, cos, sin []float32) {

@@ -35,6 +35,19 @@ func TestRowKernelsMatchTheirTwins(t *testing.T) {
 			k.LayerNorm(dst, x, x, x, 1e-5)
 			return slices.Clone(dst)
 		}},
+		{"RMSNorm", rounded, func(k *Kernels, x, dst []float32, _ []int16, _ []uint16) []float32 {
+			gain := slices.Clone(x)
+			slices.Reverse(gain)
+			k.RMSNorm(dst, x, gain, 1e-5)
+			return slices.Clone(dst)
+		}},
+		{"Rotate", rounded, func(k *Kernels, x, dst []float32, _ []int16, _ []uint16) []float32 {
+			sin := slices.Clone(x)
+			slices.Reverse(sin)
+			copy(dst, x[1:])
+			k.Rotate(dst[len(dst)%2:], x[len(x)%2:], sin)
+			return slices.Clone(dst)
+		}},
 		{"ToInt16", exact, func(k *Kernels, x, _ []float32, ints []int16, _ []uint16) []float32 {
 			scale := k.ToInt16(ints, x)
 			return append(floatsOf(ints...), scale)
@@ -197,6 +210,9 @@ func TestActivationsMatchTheirDefinitions(t *testing.T) {
 			}},
 			{"GELUErf", k.GELUErf, func(v float64) float64 { return v / 2 * math.Erfc(-v/math.Sqrt2) }},
 			{"SiLU", k.SiLU, func(v float64) float64 { return v / (1 + math.Exp(-v)) }},
+			{"Multiply", func(x []float32, rows, stride int) {
+				k.Multiply(x, rows, stride, slices.Repeat([]float32{-3}, rows*Strip), Strip)
+			}, func(v float64) float64 { return -3 * v }},
 			{"ReLU", k.ReLU, func(v float64) float64 { return math.Max(v, 0) }},
 		} {
 			for rows := 1; rows <= Lanes; rows++ {

@@ -1,7 +1,7 @@
-// Package simd holds the CPU's kernels: matmul (GEMM and GEMV), layer norm,
-// softmax, activations, and the sampler's searches. Each has assembly for every
-// instruction set, and a portable twin in plain Go, whose name ends in Go, that
-// defines what it computes.
+// Package simd holds the CPU's kernels: matmul (GEMM and GEMV), norms, rotary
+// positions, softmax, activations, and the sampler's searches. Each has assembly for
+// every instruction set, and a portable twin in plain Go, whose name ends in Go,
+// that defines what it computes.
 //
 // The assembly is generated. Each kernel is written once, in the module under
 // gen, and translated to AVX2, AVX-512 and NEON. The methods of [Kernels] check
@@ -69,6 +69,8 @@ type table struct {
 	sum             func(x []float32) float32
 	sumSquares      func(x []float32, mean float32) float32
 	normalise       func(dst, x, gain, bias []float32, mean, scale float32)
+	rescale         func(dst, x, gain []float32, scale float32)
+	rotate          func(x, cos, sin []float32)
 	maximum         func(x []float32) float32
 	absMax          func(x []float32) float32
 	toF16           func(dst []uint16, x []float32)

@@ -3,7 +3,7 @@ package simd
 // tableGo returns the twins: the kernels in plain Go.
 func tableGo() table {
 	t := table{
-		sum: sumGo, sumSquares: sumSquaresGo, normalise: normaliseGo,
+		sum: sumGo, sumSquares: sumSquaresGo, normalise: normaliseGo, rescale: rescaleGo, rotate: rotateGo,
 		maximum: maximumGo, absMax: absMaxGo, toF16: toF16Go, fromF16: fromF16Go, toInt16: toInt16Go,
 		exp: expGo, sumExp: sumExpGo, sumXExp: sumXExpGo,
 		count: countGo, skipBelow: skipBelowGo, skipToContender: skipToContenderGo,

@@ -112,6 +112,8 @@ type machine interface {
 	jumpIfAnyAtLeast(a, b vec, label string)
 	// fold returns v with the lanes from n on moved down to the first n.
 	fold(v vec, n int) vec
+	// swapPairs returns v with each even lane and the next exchanged.
+	swapPairs(v vec) vec
 }
 
 // asm adds to a machine what can be said in its terms.

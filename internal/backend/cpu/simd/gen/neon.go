@@ -256,6 +256,8 @@ func (n *neon) jumpIfAnyAtLeast(a, b vec, label string) {
 	n.lines = append(n.lines, line{format: "CBNZW R%d, " + label, registers: []int{int(w)}, jumpTo: label})
 }
 
+func (n *neon) swapPairs(v vec) vec { return n.into(0x4ea00800, "rev64 v%d.4s, v%d.4s", v) }
+
 func (n *neon) fold(v vec, lanes int) vec {
 	return n.into(0x6e000000|uint32(4*lanes)<<11, fmt.Sprintf("ext v%%d.16b, v%%d.16b, v%%d.16b, #%d", 4*lanes), v, v)
 }

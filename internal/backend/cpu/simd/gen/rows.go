@@ -26,6 +26,8 @@ func rowKernels() []rowKernel {
 		{"sum", "(x []float32) float32", sum},
 		{"sumSquares", "(x []float32, mean float32) float32", sumSquares},
 		{"normalise", "(dst, x, gain, bias []float32, mean, scale float32)", normalise},
+		{"rescale", "(dst, x, gain []float32, scale float32)", rescale},
+		{"rotate", "(x, cos, sin []float32)", rotate},
 		{"maximum", "(x []float32) float32", maximum},
 		{"absMax", "(x []float32) float32", absMax},
 		{"toF16", "(dst []uint16, x []float32)", toF16},
@@ -112,6 +114,24 @@ func normalise(a asm) {
 		a.mulAdd(result, a.mul(a.sub(v, mean), scale), a.load(floats, a.vector(gain, i)))
 		a.store(floats, a.vector(dst, i), result)
 	}, dst, gain, bias)
+	a.ret()
+}
+
+func rescale(a asm) {
+	dst, gain, scale := a.cursor("dst", 4), a.cursor("gain", 4), a.argLanes("scale")
+	a.each(func(i int, v vec) {
+		a.store(floats, a.vector(dst, i), a.mul(a.mul(v, scale), a.load(floats, a.vector(gain, i))))
+	}, dst, gain)
+	a.ret()
+}
+
+func rotate(a asm) {
+	dst, cos, sin := a.cursor("x", 4), a.cursor("cos", 4), a.cursor("sin", 4)
+	a.each(func(i int, v vec) {
+		turned := a.mul(v, a.load(floats, a.vector(cos, i)))
+		a.mulAdd(turned, a.swapPairs(v), a.load(floats, a.vector(sin, i)))
+		a.store(floats, a.vector(dst, i), turned)
+	}, dst, cos, sin)
 	a.ret()
 }
 

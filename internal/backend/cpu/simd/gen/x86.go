@@ -307,8 +307,12 @@ func (x *x86) jumpIfAnyAtLeast(a, b vec, label string) {
 	x.c.JNE(operand.LabelRef(label))
 }
 
+// Orders of four, for shuffles.
+const swapHalves, swapNeighbours = operand.U8(0b01_00_11_10), operand.U8(0b10_11_00_01)
+
+func (x *x86) swapPairs(v vec) vec { return x.into(x.c.VPSHUFD, swapNeighbours, x.vecs[v]) }
+
 func (x *x86) fold(v vec, n int) vec {
-	const swapHalves, swapNeighbours = operand.U8(0b01_00_11_10), operand.U8(0b10_11_00_01)
 	r := x.vecs[v]
 	switch {
 	case n == 8:
@@ -322,5 +326,5 @@ func (x *x86) fold(v vec, n int) vec {
 	case n == 2:
 		return x.into(x.c.VPSHUFD, swapHalves, r)
 	}
-	return x.into(x.c.VPSHUFD, swapNeighbours, r)
+	return x.swapPairs(v)
 }
