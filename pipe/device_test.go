@@ -170,16 +170,27 @@ func TestStagesConform(t *testing.T) {
 	if !*exhaustive {
 		options.Models, options.Precisions = []string{"odd"}, []model.Precision{model.F32}
 	}
-	eachChain(t, []int{1, 2, 3, 8}, func(t *testing.T, config Config) {
-		conformance.Run(t, func(checkpoint *model.Checkpoint, c backend.Config) (backend.Backend, error) {
-			config.Weights, config.MaxRunning, config.KVBytes, config.Logger = c.Weights, c.Slots, c.KVBytes, c.Logger
-			device, info, err := (&loader{thisMachine(), checkpoint, config}).load()
-			if err == nil && len(info.Stages) != config.Stages {
-				t.Errorf("opened as %+v", info.Stages)
-			}
-			return device, err
-		}, options)
+	eachChain(t, []int{1, 2, 3, 8}, func(t *testing.T, config Config) { conformance.Run(t, chainOpener(t, config), options) })
+}
+
+// With three stages, a block's window and rotary positions must not depend on where its stage starts.
+func TestStagesConformOnOtherFamilies(t *testing.T) {
+	config := Config{Device: deviceList(t, "cpu,cpu"), Stages: 3}
+	conformance.Run(t, chainOpener(t, config), conformance.Options{
+		Tier: conformance.Families, Models: []string{"llama", "qwen", "neox"}, Precisions: []model.Precision{model.F16},
+		WholeModel: true, Blocks: config.Stages,
 	})
+}
+
+func chainOpener(t *testing.T, config Config) conformance.Open {
+	return func(checkpoint *model.Checkpoint, c backend.Config) (backend.Backend, error) {
+		config.Weights, config.MaxRunning, config.KVBytes, config.Logger = c.Weights, c.Slots, c.KVBytes, c.Logger
+		device, info, err := (&loader{thisMachine(), checkpoint, config}).load()
+		if err == nil && len(info.Stages) != config.Stages {
+			t.Errorf("opened as %+v", info.Stages)
+		}
+		return device, err
+	}
 }
 
 func TestStagesGiveRealGPT2sTokens(t *testing.T) {

@@ -29,7 +29,7 @@ type Tier int
 const (
 	Normal   Tier = iota // small models and every case, for CI
 	Tiny                 // a few rows through every kernel, for a simulator such as Oclgrind
-	Large                // GPT-2's own widths, context and vocabulary, for a GPU
+	Large                // real models' widths, contexts and vocabularies, for a GPU
 	Families             // small models with the switches of the other families
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-var everyTier = flag.Bool("every-tier", false, "also run the Normal and Large tiers on the toy back end")
+var everyTier = flag.Bool("every-tier", false, "also run the other tiers on the toy back end")
 
 // The toy rounds more than any real back end, so the tolerances leave room for
 // all that the seam allows.
@@ -22,6 +22,7 @@ func TestRoundingAlonePasses(t *testing.T) {
 		return
 	}
 	t.Run("normal", func(t *testing.T) { Run(t, openToy(""), Options{}) })
+	t.Run("families", func(t *testing.T) { Run(t, openToy(""), Options{Tier: Families}) })
 	t.Run("large", func(t *testing.T) { Run(t, openToy(""), Options{Tier: Large}) })
 }
 
@@ -56,9 +57,19 @@ func TestFaultsAreCaught(t *testing.T) {
 		{"top-p keeps one more at the edge", "fixed_logits", model.F16, "top_p_at_exact_mass"},
 		{"no min-p", "fixed_logits", model.F16, "samplers_together"},
 		{"draws at the row's position", "round", model.Int8, "decode_in_flight"},
+		{"RMSNorm takes the mean off", "llama", model.F16, "first_row"},
+		{"gate and up swapped", "llama", model.Int8, "first_row"},
+		{"groups by remainder", "llama", model.Int8, "first_row"},
+		{"rotates halves", "llama", model.Int8, "hidden_states"},
+		{"scales every frequency", "llama", model.Int8, "score_prompt"},
+		{"float32 angles", "far", model.F32, "position_100000"},
+		{"keys take the queries' gain", "qwen", model.F16, "hidden_states"},
+		{"window one too wide", "qwen", model.F16, "score_prompt"},
+		{"window counted in range", "last_neox_blocks", model.F16, "past_the_window"},
+		{"no parallel residual", "neox", model.F16, "first_row"},
 	} {
 		t.Run(test.fault, func(t *testing.T) {
-			all := subjects(Normal)
+			all := slices.Concat(subjects(Normal), subjects(Families))
 			s := all[slices.IndexFunc(all, func(s subject) bool { return s.name == test.model })]
 			c := s.cases[slices.IndexFunc(s.cases, func(c testCase) bool { return c.name == test.by })]
 			tree, err := answers.tree(s)

@@ -72,16 +72,22 @@ func decodeBatches(r *rig, sampler func(int) backend.Sampler, large ...int) {
 	}
 }
 
-// endOfContext decodes at lengths all through the context, alone and beside
-// others, and picks on its last row.
 func endOfContext(r *rig) {
-	context := r.model.Context
 	long := r.sequence()
-	r.prefill(long, context-8)
+	r.prefill(long, r.model.Context-endRows)
+	decodeThroughContext(r, long)
+}
+
+const endRows = 8
+
+// decodeThroughContext takes a sequence that lacks the last endRows of the context. It
+// decodes at lengths all through it, alone and beside others, and picks on its last row.
+func decodeThroughContext(r *rig, long *sequence) {
+	context := r.model.Context
 	r.scoreAll(long, 2)
 
 	var all []*sequence
-	for _, length := range []int{63, 127, 255, 511, 890, context - 6} {
+	for _, length := range []int{63, 127, 255, 511, 890, 1023, 2047, 3170, 4095, context - 6} {
 		if length <= context-6 {
 			c := new(backend.Cycle)
 			s := r.fork(c, long, r.sequence(), length-1)

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 	"slices"
 	"time"
@@ -38,7 +37,6 @@ func openToy(fault string) Open {
 		if !y.model.UntiedHead || fault == "tied head" {
 			w["lm_head.weight"] = w["wte.weight"]
 		}
-		w["lm_head.bias"] = [][]float32{make([]float32, y.model.Vocab)}
 		return y, err
 	}
 }
@@ -103,7 +101,7 @@ func (y *toy) Wait(c *backend.Cycle) error {
 				token = y.slots[run.Slot].picked[position]
 			}
 			if first == 0 {
-				x = sum(y.w["wte.weight"][token], y.w["wpe.weight"][position])
+				x = sum(y.w["wte.weight"][token], y.row("wpe.weight", position))
 			} else {
 				copy(x, c.Input[len(rows)*len(x):])
 			}
@@ -118,7 +116,7 @@ func (y *toy) Wait(c *backend.Cycle) error {
 	}
 	c.Results, c.Spans = nil, nil
 	for _, pick := range c.Picks {
-		c.Results = append(c.Results, y.answer(pick, y.norm("ln_f", rows[pick.Row]), slots[pick.Row], positions[pick.Row]+1))
+		c.Results = append(c.Results, y.answer(pick, y.norm("ln_f", rows[pick.Row], y.model.RMSNorm), slots[pick.Row], positions[pick.Row]+1))
 	}
 	if now := time.Now(); c.Profile {
 		for b := first; b < end; b++ {
@@ -129,87 +127,6 @@ func (y *toy) Wait(c *backend.Cycle) error {
 		}
 	}
 	return nil
-}
-
-func (y *toy) coil(b int, x []float32, pages []int32, position int) []float32 {
-	h, width, size := fmt.Sprintf("h.%d.", b), y.model.Width, y.model.HeadSize()
-	place := func(p int) [3]int { return [3]int{int(pages[p/backend.PageSize]), p % backend.PageSize, b} }
-	qkv := y.linear(h+"attn.c_attn", y.norm(h+"ln_1", x))
-	if y.config.Weights != model.F32 {
-		qkv = y.round(qkv, model.F16)
-	}
-	y.kv[place(position)] = qkv
-	past := make([][]float32, position+1)
-	for p := range past {
-		if past[p] = y.kv[place(p)]; past[p] == nil {
-			past[p] = make([]float32, len(qkv))
-		}
-	}
-	scale := backend.AttentionScale(y.model, b)
-	if y.fault == "block counted in range" {
-		scale = backend.AttentionScale(y.model, b-y.config.FirstBlock)
-	}
-	attended, scores := make([]float32, width), make([]float32, len(past))
-	for head := 0; head < width; head += size {
-		for p := range scores {
-			scores[p] = scale * dot(qkv[head:head+size], past[p][width+head:])
-		}
-		total := y.logSumExp(scores)
-		for p, score := range scores {
-			share := exp(score - total)
-			for c := head; c < head+size; c++ {
-				attended[c] += share * past[p][2*width+c]
-			}
-		}
-	}
-	if stale := y.kv[place(position|(backend.PageSize-1))]; stale != nil && y.fault == "masks by multiplying" {
-		attended[0] += 0 * stale[2*width]
-	}
-	x = sum(x, y.linear(h+"attn.c_proj", attended))
-	inner := y.linear(h+"mlp.c_fc", y.norm(h+"ln_2", x))
-	for i, v := range inner {
-		cubic := 1.5957691 * (v + 0.044715*v*v*v)
-		switch a := y.model.Activation; {
-		case y.fault == "tanh overflows":
-			inner[i] = v * exp(cubic) / (exp(cubic) + 1)
-		case a == model.GELUTanh || y.fault == "one form of GELU":
-			inner[i] = v / (1 + exp(-cubic))
-		case a == model.GELUErf:
-			inner[i] = v / 2 * float32(math.Erfc(float64(-v/math.Sqrt2)))
-		case a == model.SiLU:
-			inner[i] = v / (1 + exp(-v))
-		default:
-			inner[i] = max(v, 0)
-		}
-	}
-	return sum(x, y.linear(h+"mlp.c_proj", inner))
-}
-
-func (y *toy) norm(name string, x []float32) []float32 {
-	var mean, squares, variance float32
-	n := float32(len(x))
-	for _, v := range x {
-		mean, squares = mean+v/n, squares+v*v/n
-	}
-	for _, v := range x {
-		variance += (v - mean) * (v - mean) / n
-	}
-	if y.fault == "one-pass variance" {
-		variance = squares - mean*mean
-	}
-	out, deviation := sum(x, nil), float32(math.Sqrt(float64(variance)+y.model.Epsilon))
-	for i, gain := range y.w[name+".weight"][0] {
-		out[i] = (out[i] - mean) / deviation * gain
-	}
-	return sum(out, y.w[name+".bias"][0])
-}
-
-func (y *toy) linear(name string, x []float32) []float32 {
-	x, out := y.round(x, y.config.Weights), slices.Clone(y.w[name+".bias"][0])
-	for o, weights := range y.w[name+".weight"] {
-		out[o] += dot(x, weights)
-	}
-	return out
 }
 
 func (y *toy) logSumExp(values []float32) float32 {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing/fstest"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -109,18 +110,9 @@ func (w tensors) addExtremes(c model.Config) {
 }
 
 func readTensors(c *model.Checkpoint) (tensors, error) {
-	names := []string{"wte.weight", "wpe.weight", "ln_f.weight", "ln_f.bias"}
-	if c.Config().UntiedHead {
-		names = append(names, "lm_head.weight")
-	}
-	for block := range c.Config().Blocks {
-		for _, layer := range []string{"ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"} {
-			names = append(names, fmt.Sprintf("h.%d.%s.weight", block, layer), fmt.Sprintf("h.%d.%s.bias", block, layer))
-		}
-	}
 	w := tensors{}
-	for _, name := range names {
-		t, err := c.Tensor(name)
+	for _, listed := range arch.Of(c.Config()).Tensors(0, c.Config().Blocks) {
+		t, err := c.Tensor(listed.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -129,7 +121,7 @@ func readTensors(c *model.Checkpoint) (tensors, error) {
 		if err := t.ReadRows(values, 0, model.F32); err != nil {
 			return nil, err
 		}
-		w[name] = slices.Collect(slices.Chunk(values, columns))
+		w[listed.Name] = slices.Collect(slices.Chunk(values, columns))
 	}
 	return w, nil
 }
