@@ -10,8 +10,8 @@ import (
 )
 
 // cacheMagic opens every entry and is part of every key. An entry is this
-// line, the SHA-256 of the binary, and the binary.
-const cacheMagic = "gptpipe OpenCL binary 1\n"
+// line, a checksum, and the binary.
+const cacheMagic = "gptpipe OpenCL binary 2\n"
 
 // A cacheEntry is the path of one program's binary.
 type cacheEntry string
@@ -29,6 +29,15 @@ func newCacheEntry(dir string, d *Device, source, options string, edited bool) c
 	return cacheEntry(filepath.Join(dir, fmt.Sprintf("%x.clbin", key.Sum(nil))))
 }
 
+// checksum covers the entry's name too, so that a whole binary of another program or driver
+// does not pass for this one.
+func (e cacheEntry) checksum(binary []byte) [sha256.Size]byte {
+	sum := sha256.New()
+	sum.Write([]byte(filepath.Base(string(e))))
+	sum.Write(binary)
+	return [sha256.Size]byte(sum.Sum(nil))
+}
+
 // load returns the binary if it is whole. Drivers trust what they are given,
 // and some crash on a damaged binary.
 func (e cacheEntry) load() ([]byte, bool) {
@@ -38,7 +47,7 @@ func (e cacheEntry) load() ([]byte, bool) {
 		return nil, false
 	}
 	sum, binary := [sha256.Size]byte(data), data[sha256.Size:]
-	return binary, sum == sha256.Sum256(binary)
+	return binary, sum == e.checksum(binary)
 }
 
 // store writes the entry under another name first, so that no reader sees part
@@ -53,7 +62,7 @@ func (e cacheEntry) store(binary []byte) error {
 		return err
 	}
 	defer os.Remove(file.Name())
-	sum := sha256.Sum256(binary)
+	sum := e.checksum(binary)
 	_, err = file.Write(bytes.Join([][]byte{[]byte(cacheMagic), sum[:], binary}, nil))
 	if err := errors.Join(err, file.Close()); err != nil {
 		return err

@@ -24,6 +24,7 @@ const (
 	driverVersion           = 0x102D
 	deviceVersion           = 0x102F
 	deviceExtensions        = 0x1030
+	deviceHostUnifiedMemory = 0x1035
 
 	deviceComputeCapabilityMajorNV = 0x4000
 	deviceComputeCapabilityMinorNV = 0x4001
@@ -60,6 +61,8 @@ type Device struct {
 	MaxAllocSize     int64 // of one buffer; often a quarter of the memory
 	LocalMemSize     int64
 	BaseAddrAlign    int // a sub-buffer's offset is a multiple of this
+	// HostUnifiedMemory says that the memory is the host's, as on an integrated GPU.
+	HostUnifiedMemory bool
 
 	ComputeCapability int    // NVIDIA's, such as 90 for 9.0; 0 on other devices
 	PCIAddress        string // such as "0000:3b:00.0"; empty if the driver does not say
@@ -103,6 +106,9 @@ func (p *Platform) describe(handle uintptr) (*Device, error) {
 	if r.err != nil {
 		return nil, r.err
 	}
+	// OpenCL 2.0 deprecates the question, so a driver may refuse it.
+	unified, _ := query[uint32](r.driver, r.fn, r.handle, deviceHostUnifiedMemory)
+	d.HostUnifiedMemory = unified != 0
 	d.PCIAddress = pciAddress(r, d.Extensions)
 	return d, nil
 }

@@ -185,7 +185,11 @@ func TestEveryEventIsReleasedOnce(t *testing.T) {
 	}
 	event.Release()
 	event.Release()
-	if want := map[uintptr]int{1: 1, 2: 1, 3: 1}; !maps.Equal(released, want) {
+	// A fill gets an event even if its caller wants none.
+	if err := q.EnqueueFillBuffer(buffer, 0, 0, 4, nil); err != nil {
+		t.Fatal(err)
+	}
+	if want := map[uintptr]int{1: 1, 2: 1, 3: 1, 4: 1}; !maps.Equal(released, want) {
 		t.Errorf("released %v, want %v", released, want)
 	}
 }

@@ -53,12 +53,26 @@ func TestDamagedCacheEntryIsRebuilt(t *testing.T) {
 	flipped := bytes.Clone(good)
 	flipped[len(flipped)/2] ^= 1
 
+	r.buildAndRun(dir, 3, false)
+	another, err := os.ReadFile(string(newCacheEntry(dir, r.device, optionSource, "-DFACTOR=3", false)))
+	r.must(err)
+
 	for _, content := range [][]byte{
-		nil, good[:len(good)/2], flipped, bytes.Replace(good, []byte("binary 1"), []byte("binary 2"), 1),
+		nil, good[:len(good)/2], flipped, another, bytes.Replace(good, []byte("binary 2"), []byte("binary 1"), 1),
 	} {
 		r.must(os.WriteFile(string(entry), content, 0o600))
+		if _, ok := entry.load(); ok {
+			t.Fatalf("a driver would be given %.40q", content)
+		}
 		r.buildAndRun(dir, 2, false)
 	}
+	r.buildAndRun(dir, 2, true)
+}
+
+// Only a test can make such an entry, on which rusticl 22.3 aborts.
+func TestABinaryThatTheDriverRefusesIsRebuilt(t *testing.T) {
+	r, dir := newRig(t), t.TempDir()
+	entry := newCacheEntry(dir, r.device, optionSource, "-DFACTOR=2", false)
 	r.must(entry.store(bytes.Repeat([]byte("whole, but not a program "), 9)))
 	r.buildAndRun(dir, 2, false)
 	r.buildAndRun(dir, 2, true)

@@ -120,6 +120,11 @@ func (q *CommandQueue) EnqueueFillBuffer(buffer *MemObject, pattern uint32, offs
 	if err := buffer.checkRange(enqueueFillBuffer, offset, size); err != nil {
 		return err
 	}
+	if event == nil { // Apple's driver is reported to lose fills that have no event
+		var own Event
+		defer own.Release()
+		event = &own
+	}
 	f := q.driver.frame()
 	defer f.free()
 	f.status = int32(pattern)

@@ -19,7 +19,7 @@ typedef struct {
   ulong maxima[FOLDS];
 } Scratch;
 
-INLINE float4 lanes_sum(float4 v, int lanes, local Scratch *scratch) {
+INLINE float4 lanes_sum_in_memory(float4 v, int lanes, local Scratch *scratch) {
   scratch->all.lanes[ITEM] = v;
   sync_group();
   v = 0;
@@ -29,7 +29,7 @@ INLINE float4 lanes_sum(float4 v, int lanes, local Scratch *scratch) {
   return v;
 }
 
-INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
+INLINE float2 lanes_max_in_memory(float2 v, int lanes, local Scratch *scratch) {
   scratch->all.sums[ITEM] = v;
   sync_group();
   for (int lane = 0; lane < lanes; lane++)
@@ -38,6 +38,14 @@ INLINE float2 lanes_max(float2 v, int lanes, local Scratch *scratch) {
   return v;
 }
 
+#ifndef SHUFFLE_XOR
+#define lanes_sum lanes_sum_in_memory
+#define lanes_max lanes_max_in_memory
+#endif
+
+#if SUB_GROUPS
+#include "primitives/sub_groups.h"
+#else
 INLINE float2 group_sum(float2 v, local Scratch *scratch) {
   scratch->all.sums[ITEM] = v;
   sync_group();
@@ -66,6 +74,7 @@ INLINE ulong group_max(ulong v, local Scratch *scratch) {
     v = max(v, scratch->maxima[fold]);
   return v;
 }
+#endif
 
 INLINE float2 cos_sin_pi(float x) { return (float2)(cospi(x), sinpi(x)); }
 

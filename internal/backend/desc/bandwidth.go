@@ -47,7 +47,7 @@ func (b *Backend) readBandwidth() (float64, error) {
 		err = cmp.Or(
 			b.profiling.EnqueueKernel(k.handle, [3]int{int(size/groupBytes) * k.group}, [3]int{k.group}, &event),
 			event.Wait())
-		times, timesErr := event.Times()
+		times, timesErr := b.timesOf(&event)
 		took, err = append(took, times.End-times.Start), cmp.Or(err, timesErr)
 	}
 	if err != nil {

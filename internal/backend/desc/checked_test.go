@@ -1,13 +1,14 @@
 package desc
 
 import (
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
-	"testing/fstest"
 
 	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
@@ -15,15 +16,21 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// A staleTuning is a cache that holds settings which were saved for other kernels.
-type staleTuning struct {
+// A start is all that New is given, with a cache that lasts from one call to the next.
+type start struct {
 	device     Device
 	checkpoint *model.Checkpoint
 	config     backend.Config
 	options    Options
 }
 
-func (s staleTuning) save(t *testing.T, settings tuning.Settings) {
+func newStart(t *testing.T, device Device, m model.Config, config backend.Config) start {
+	t.Helper()
+	return start{device, random(t, m), config, Options{CacheDir: t.TempDir()}}
+}
+
+// saveStale puts settings in the cache as if they had been tuned for other kernels.
+func (s start) saveStale(t *testing.T, settings tuning.Settings) {
 	t.Helper()
 	key, err := TuningKey(s.device, s.checkpoint.Config(), s.config, s.options)
 	if err != nil {
@@ -35,42 +42,59 @@ func (s staleTuning) save(t *testing.T, settings tuning.Settings) {
 	}
 }
 
-// open reports where the settings came from, and how often they were checked and refused.
-func (s staleTuning) open(t *testing.T, options ...zap.Option) (info backend.Info, checks, warnings int) {
-	t.Helper()
+// An outcome is what a start did.
+type outcome struct {
+	backend.Info
+	err                      error
+	checks, warnings, passes int // the last counts the records in the cache
+	log                      []observer.LoggedEntry
+}
+
+func (s start) open() (o outcome) {
 	core, log := observer.New(zap.InfoLevel)
-	s.config.Logger = zap.New(core, options...)
+	s.config.Logger = zap.New(core)
 	b, err := New(s.device, s.checkpoint, s.config, s.options)
-	if err != nil {
-		t.Fatal(err)
+	if o.err = err; err == nil {
+		o.Info, o.err = b.Info(), b.Close()
 	}
-	defer b.Close()
-	t.Log(log.All())
-	return b.Info(), log.FilterMessageSnippet("checking").Len(), log.FilterLevelExact(zap.WarnLevel).Len()
+	passes, _ := filepath.Glob(filepath.Join(s.options.CacheDir, "checks", "*"))
+	o.checks, o.warnings = log.FilterMessageSnippet("checking").Len(), log.FilterLevelExact(zap.WarnLevel).Len()
+	o.passes, o.log = len(passes), log.All()
+	return o
 }
 
-func newStaleTuning(t *testing.T, kind string, m model.Config, config backend.Config) staleTuning {
-	t.Helper()
-	device := deviceOfKind(t, kind)
-	checkpoint, err := model.Random(m, 1)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return staleTuning{device, checkpoint, config, Options{CacheDir: t.TempDir()}}
+func (o outcome) String() string {
+	return fmt.Sprintf("%+v, error %v, after %d checks and %d warnings, with %d passes recorded; the log has %v",
+		o.Info, o.err, o.checks, o.warnings, o.passes, o.log)
 }
 
-func TestAStaleTuningIsCheckedOnceAndUsed(t *testing.T) {
-	m := model.Config{Vocab: 100, Context: 64, Width: 64, Heads: 1, Blocks: 2, Inner: 64, Epsilon: 1e-5}
+var twoBlocks = model.Config{Vocab: 200, Context: 64, Width: 64, Heads: 1, Blocks: 2, Inner: 64, Epsilon: 1e-5}
+
+func TestABuildIsCheckedOnce(t *testing.T) {
 	for name, config := range map[string]backend.Config{
 		"whole": {Slots: 2}, "first stage": {Slots: 2, Blocks: 1}, "last stage": {Slots: 2, FirstBlock: 1},
 	} {
-		s := newStaleTuning(t, "cpu", m, config)
-		s.save(t, tuning.Settings{"queue_depth": 4})
-		for start, want := range []int{1, 0} {
-			if info, checks, warnings := s.open(t); info.Tuning != tuning.FromUser || info.Depth != 4 || checks != want || warnings != 0 {
-				t.Errorf("%s, start %d: %+v after %d checks and %d warnings", name, start+1, info, checks, warnings)
-			}
+		s, launches := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, config), 0
+		s.options.testHooks.launched = func(*kernel) { launches++ }
+		if o := s.open(); o.err != nil || o.checks != 1 || o.warnings != 0 || o.passes != 1 || launches == 0 {
+			t.Errorf("%s, first start: %v", name, o)
 		}
+		launches = 0
+		if o := s.open(); o.err != nil || o.checks != 0 || launches != 0 {
+			t.Errorf("%s, second start: %d launches; %v", name, launches, o)
+		}
+		s.device.Driver += " and later"
+		if o := s.open(); o.err != nil || o.checks != 1 || o.passes != 2 {
+			t.Errorf("%s, with another driver: %v", name, o)
+		}
+	}
+}
+
+func TestAStaleTuningIsCheckedAndUsed(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
+	s.saveStale(t, tuning.Settings{"queue_depth": 4})
+	if o := s.open(); o.Tuning != tuning.FromUser || o.Depth != 4 || o.checks != 1 || o.warnings != 0 {
+		t.Error(o)
 	}
 }
 
@@ -79,42 +103,91 @@ func TestTheTuningOfVersion1IsUsedOnGPU(t *testing.T) {
 	if err := tuning.ReadYAML(os.DirFS("tuning/testdata/v1/tuning"), "c84cf11b68aadede.yaml", &old); err != nil {
 		t.Fatal(err)
 	}
-	gpt2 := model.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072, Epsilon: 1e-5}
-	s := newStaleTuning(t, "gpu", gpt2, backend.Config{Weights: model.F16, Slots: 64})
+	s := newStart(t, deviceOfKind(t, "gpu"), smallModel, backend.Config{Weights: model.F16, Slots: 64})
 	if PathOf(s.device, s.config.Weights, s.options.Launch) != old.Key.Path {
 		t.Skipf("%s has no tensor cores", s.device.Name)
 	}
-	s.save(t, old.Settings)
-	if info, checks, warnings := s.open(t); info.Tuning != tuning.FromUser || checks != 1 || warnings != 0 {
-		t.Errorf("%+v after %d checks and %d warnings", info, checks, warnings)
+	s.saveStale(t, old.Settings)
+	if o := s.open(); o.Tuning != tuning.FromUser || o.checks != 1 || o.warnings != 0 {
+		t.Error(o)
 	}
 }
 
-// The back end has its weights by the time that the check is announced. Changing the
-// file then makes the reference differ from it, as it would from wrong kernels.
-func TestAStaleTuningWithWrongAnswersGivesWayToTheDefaults(t *testing.T) {
-	files := make(fstest.MapFS)
-	for _, name := range []string{"config.json", "model.safetensors"} {
-		data, err := os.ReadFile(filepath.Join("../../../gpt/testdata/fable", name))
-		if err != nil {
-			t.Fatal(err)
+func TestATuningWithWrongAnswersGivesWayToTheDefaults(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
+	s.saveStale(t, tuning.Settings{"vector": 8})
+	s.options.testHooks.damageSource = func(source string) string {
+		if !strings.Contains(source, "#define VECTOR 8\n") {
+			return source
 		}
-		files[name] = &fstest.MapFile{Data: data}
+		return strings.Replace(source, "at += VECTOR", "at += 2 * VECTOR", 1)
 	}
-	checkpoint, err := model.OpenFS(files)
-	if err != nil {
-		t.Fatal(err)
+	if o := s.open(); o.Tuning != tuning.FromDefault || o.checks != 2 || o.warnings != 1 || o.passes != 1 {
+		t.Error(o)
 	}
-	defer checkpoint.Close()
-	s := staleTuning{deviceOfKind(t, "cpu"), checkpoint, backend.Config{Slots: 2}, Options{CacheDir: t.TempDir()}}
-	s.save(t, tuning.Settings{"queue_depth": 4})
-	info, checks, warnings := s.open(t, zap.Hooks(func(entry zapcore.Entry) error {
-		if weights := files["model.safetensors"].Data; entry.Level == zap.InfoLevel {
-			clear(weights[len(weights)/2:])
+}
+
+// With no epsilon, the norm of a single value is 0 / 0.
+func TestAModelWithNoRightAnswersBlamesNoDeviceAndEarnsNoPass(t *testing.T) {
+	m := model.Config{Vocab: 2, Context: 2, Width: 1, Heads: 1, Blocks: 1, Inner: 1}
+	if o := newStart(t, deviceOfKind(t, "cpu"), m, backend.Config{Slots: 2}).open(); o.err != nil || o.warnings != 1 || o.passes != 0 {
+		t.Error(o)
+	}
+}
+
+func TestARefusalNamesTheDriverAndIsNotRemembered(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
+	if o := s.open(); o.passes != 1 {
+		t.Fatal(o)
+	}
+	// The pass of the right build does not hold for this one.
+	s.options.testHooks.damageSource = func(source string) string {
+		return strings.Replace(source, "row->position * WIDTH", "row->position / 4 * WIDTH", 1)
+	}
+	o := s.open()
+	if !errors.Is(o.err, backend.ErrNoDevice) || errors.Is(o.err, backend.ErrDeviceLost) || o.passes != 1 {
+		t.Fatal(o)
+	}
+	for _, want := range []string{s.device.cl.Platform.Name, s.device.Driver, "known-answer check"} {
+		if !strings.Contains(o.err.Error(), want) {
+			t.Errorf("%q does not say %q", o.err, want)
 		}
-		return nil
-	}))
-	if passes, _ := filepath.Glob(filepath.Join(s.options.CacheDir, "checks", "*")); info.Tuning != tuning.FromDefault || checks != 1 || warnings != 1 || len(passes) != 0 {
-		t.Errorf("%+v after %d checks and %d warnings, with the passes %q", info, checks, warnings, passes)
 	}
+}
+
+func TestMegakernelsThatTheCheckCouldNotRunAreNotUsed(t *testing.T) {
+	simulate(t, func(device Device) {
+		for name, hinder := range map[string]func(*start) (undo func()){
+			"busy": func(*start) func() {
+				device.cl.Exclusive().Lock()
+				return device.cl.Exclusive().Unlock
+			},
+			"timed out": func(s *start) func() {
+				s.options.testHooks.stalls, s.options.testHooks.maxSpins = func() bool { return true }, 256
+				return func() {}
+			},
+		} {
+			s := simulatedStart(t, device)
+			undo := hinder(&s)
+			o := s.open()
+			if undo(); o.err != nil || o.Method != "coils" || !strings.Contains(o.WhyCoils, name) || o.passes != 0 {
+				t.Errorf("%s: %v", name, o)
+			}
+			if !device.cl.Exclusive().TryLock() {
+				t.Fatalf("%s: the device's lock is still held", name)
+			}
+			device.cl.Exclusive().Unlock()
+		}
+	}, sideBySide...)
+}
+
+// simulatedStart fuses by the megakernels' twins, on a model whose check a simulator can bear.
+func simulatedStart(t *testing.T, device Device) start {
+	m := tinyModel
+	m.Context = 2
+	device.Kind = "cpu" // its speed is not measured
+	s, fusion := newStart(t, device, m, backend.Config{Slots: 1}), simulatedFusion()
+	s.options.testHooks = fusion.testHooks
+	s.saveStale(t, fusion.Settings)
+	return s
 }

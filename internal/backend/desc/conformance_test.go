@@ -89,6 +89,7 @@ func TestConformanceOnGPU(t *testing.T) {
 func expectHopper(t *testing.T, device Device, options Options, name string) conformance.Open {
 	return func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
 		options, ran := options, make(map[*kernel]bool)
+		options.testHooks.unchecked = true // the check would reach every kernel by itself
 		options.testHooks.launched = func(k *kernel) { ran[k] = true }
 		opened, err := opener(t, device, options)(c, config)
 		if b, _ := opened.(*Backend); err == nil && b.vendor == 90 {

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -36,7 +37,7 @@ const (
 // Options say how a back end uses its device. The zero value gives the defaults.
 type Options struct {
 	Launch   Launch
-	Settings tuning.Settings // for the path that [PathOf] names; nil looks them up
+	Settings tuning.Settings // for the path that [PathOf] names; nil looks them up, and checks the answers
 	CacheDir string          // of compiled programs and saved tuning; "" for none
 	// MemoryBytes is the share of the device's memory that may be used, and
 	// MaxAllocBytes the largest part of the master. 0 leaves each to the device.
@@ -54,13 +55,19 @@ type testHooks struct {
 	stalls      func() bool         // says whether to leave a group out of the next launch of one
 	launched    func(*kernel)       // sees each launch
 	damagePTX   func([]byte) []byte // changes what the driver compiled for Hopper, before it is edited
+
+	unchecked    bool                         // leaves out the known-answer check
+	damageSource func(string) string          // changes a program before it is compiled
+	kernelLimit  func(name string) int        // gives the most items in a kernel's group
+	cycleTime    func(rows int) time.Duration // in place of the time that was measured
+	clockSpeed   float64                      // of the device's clock, where 0 is right
 }
 
 // PathOf returns the set of kernels that runs a model on a device. Tensor
 // cores round their inputs to f16, so f32 weights take the portable kernels.
 func PathOf(device Device, weights model.Precision, launch Launch) tuning.Path {
 	switch {
-	case device.Kind == "cpu":
+	case device.wantsSerial():
 		return tuning.Serial
 	case device.cl.ComputeCapability >= 80 && weights != model.F32 && launch != PortableCoils:
 		return tuning.Tensor
@@ -85,6 +92,8 @@ type design struct {
 	limits   backend.Limits
 	steps    []promptStep // of a block in the prompt megakernel
 	kvBlocks int          // blocks in one KV buffer
+
+	unchecked string // why the megakernels may not run although they were built, or ""
 }
 
 func newDesign(device Device, m model.Config, config backend.Config, options Options) design {
@@ -124,6 +133,10 @@ type Backend struct {
 	spare     []*submission
 	fusion    fusion
 	clock     clock
+
+	programsDigest string
+	cycleRows      int  // the most rows in a cycle; see watchdog.go
+	clockInTicks   bool // see clock.go
 }
 
 // newWith is [New] with exactly the settings in options.
@@ -137,13 +150,14 @@ func newWith(device Device, checkpoint *model.Checkpoint, config backend.Config,
 		return nil, err
 	}
 	b.limits.Depth, b.limits.FlushEvery = b.settings["queue_depth"], b.settings["flush_every"]
+	b.cycleRows = b.limits.Rows
 	if err := b.fitKV(); err != nil {
 		return nil, err
 	}
 	if err := b.open(checkpoint); err != nil {
 		b.release()
 		if driver := new(cl.Error); errors.As(err, &driver) {
-			err = fmt.Errorf("%w: %s (%s) cannot run the model: %w", backend.ErrNoDevice, device.ID, device.Name, err)
+			err = device.cannotRun(err)
 		}
 		return nil, err
 	}
@@ -173,7 +187,11 @@ func (b *Backend) open(checkpoint *model.Checkpoint) (err error) {
 	if err := cmp.Or(loading.Wait(), err); err != nil {
 		return err
 	}
+	b.programsDigest = digestOf(programs)
 	if err := b.allocate(); err != nil {
+		return err
+	}
+	if err := b.findClockUnit(); err != nil {
 		return err
 	}
 	return b.bind(programs)
@@ -183,14 +201,14 @@ func (b *Backend) open(checkpoint *model.Checkpoint) (err error) {
 func (b *Backend) Info() backend.Info {
 	method := "portable coils"
 	whyCoils := cmp.Or(b.whyNotFused(), "tuning turned the megakernels off, or they could not be built")
-	if b.kernels.oneRow != nil || b.kernels.manyRows != nil {
+	if b.fuses() && (b.kernels.oneRow != nil || b.kernels.manyRows != nil) {
 		method, whyCoils = "fused", ""
 	} else if b.path == tuning.Tensor {
 		method = "coils"
 	}
 	return backend.Info{
 		Device: b.device.ID, Name: b.device.Name, Driver: b.device.Driver, Method: method, WhyCoils: whyCoils, Tuning: b.tuning,
-		WeightBytes: b.master.Bytes(), PageBytes: int64(b.end-b.first) * b.pageBytes(), Limits: b.limits,
+		WeightBytes: b.master.Bytes(), PageBytes: int64(b.end-b.first) * b.pageBytes(), Limits: b.cycleLimitsInForce(),
 	}
 }
 

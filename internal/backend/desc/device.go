@@ -1,13 +1,14 @@
 package desc
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/gptpipe/gptpipe/cl"
+	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
 // A Device is an OpenCL device.
@@ -19,12 +20,14 @@ type Device struct {
 	Driver      string
 	MemoryBytes int64
 	PCIAddress  string
+	// SharesMemory marks a device whose memory is the host's: an integrated GPU, or a CPU.
+	SharesMemory bool
 
 	cl *cl.Device
 }
 
-// Devices lists the devices of all platforms: GPUs first, and among them those
-// with the most compute units. If there is none, the error says why.
+// Devices lists the devices of all platforms: discrete GPUs first, then integrated
+// ones. If there is none, the error says why.
 func Devices() ([]Device, error) {
 	platforms, err := cl.Platforms()
 	if err != nil {
@@ -38,7 +41,7 @@ func Devices() ([]Device, error) {
 		for _, d := range found {
 			devices = append(devices, Device{
 				Name: d.Name, Kind: kindOf(d), Vendor: d.Vendor, Driver: d.DriverVersion,
-				MemoryBytes: d.GlobalMemSize, PCIAddress: d.PCIAddress, cl: d,
+				MemoryBytes: d.GlobalMemSize, PCIAddress: d.PCIAddress, SharesMemory: d.HostUnifiedMemory, cl: d,
 			})
 		}
 	}
@@ -62,14 +65,36 @@ func kindOf(d *cl.Device) string {
 	return "accelerator"
 }
 
-// better puts NVIDIA's cards before other GPUs, because an integrated GPU beside
-// one counts its compute units in far smaller pieces.
+// better puts NVIDIA's cards before other discrete ones, since only they have tensor core
+// kernels. Vendors count compute units in pieces of different sizes, so other GPUs are
+// ranked by their memory, which grows with their speed.
 func better(a, b Device) int {
-	kinds := []string{"gpu", "accelerator", "cpu"}
-	return cmp.Or(
-		slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind),
-		min(b.cl.ComputeCapability, 1)-min(a.cl.ComputeCapability, 1),
-		b.cl.ComputeUnits-a.cl.ComputeUnits)
+	rank := func(d Device) []int64 {
+		kind := int64(slices.Index([]string{"cpu", "accelerator", "gpu"}, d.Kind))
+		units := int64(d.cl.ComputeUnits)
+		switch {
+		case d.Kind != "gpu" || d.SharesMemory:
+			return []int64{kind, 0, units}
+		case d.cl.ComputeCapability > 0:
+			return []int64{kind, 2, units}
+		}
+		return []int64{kind, 1, d.MemoryBytes, units}
+	}
+	return slices.Compare(rank(b), rank(a))
+}
+
+// wantsSerial reports whether a device is a CPU that runs one item at a time best. Mesa's
+// llvmpipe does not: it imitates a GPU, and ends an item's loops without an error once they
+// have made 65,535 turns in all.
+func (d Device) wantsSerial() bool { return d.Kind == "cpu" && !strings.HasPrefix(d.Name, "llvmpipe") }
+
+// description names a device and its driver, for an error.
+func (d Device) description() string {
+	return fmt.Sprintf("%s (%s, with the driver %s %s)", d.ID, d.Name, d.cl.Platform.Name, d.Driver)
+}
+
+func (d Device) cannotRun(err error) error {
+	return fmt.Errorf("%w: %s cannot run the model: %w", backend.ErrNoDevice, d.description(), err)
 }
 
 // DriverHint says how to make an NVIDIA card visible where its OpenCL driver is

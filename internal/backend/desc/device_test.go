@@ -15,17 +15,22 @@ import (
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
-func TestDedicatedGPUsComeFirst(t *testing.T) {
-	devices := []Device{
-		{Name: "processor", Kind: "cpu", cl: &cl.Device{ComputeUnits: 128}},
-		{Name: "small", Kind: "gpu", cl: &cl.Device{ComputeUnits: 2}},
-		{Name: "integrated", Kind: "gpu", cl: &cl.Device{ComputeUnits: 96}},
-		{Name: "card", Kind: "gpu", cl: &cl.Device{ComputeUnits: 20, ComputeCapability: 86}},
+func TestDiscreteGPUsComeFirst(t *testing.T) {
+	const gib = 1 << 30
+	want := []Device{
+		{Name: "large GeForce", Kind: "gpu", MemoryBytes: 12 * gib, cl: &cl.Device{ComputeUnits: 60, ComputeCapability: 86}},
+		{Name: "small GeForce", Kind: "gpu", MemoryBytes: 16 * gib, cl: &cl.Device{ComputeUnits: 20, ComputeCapability: 86}},
+		{Name: "large Radeon", Kind: "gpu", MemoryBytes: 24 * gib, cl: &cl.Device{ComputeUnits: 48}},
+		{Name: "small Arc", Kind: "gpu", MemoryBytes: 6 * gib, cl: &cl.Device{ComputeUnits: 128}},
+		{Name: "Iris", Kind: "gpu", MemoryBytes: 50 * gib, SharesMemory: true, cl: &cl.Device{ComputeUnits: 96}},
+		{Name: "processor", Kind: "cpu", MemoryBytes: 64 * gib, SharesMemory: true, cl: &cl.Device{ComputeUnits: 128}},
 	}
-	slices.SortStableFunc(devices, better)
-	for i, want := range []string{"card", "integrated", "small", "processor"} {
-		if devices[i].Name != want {
-			t.Errorf("device %d is %q, want %q", i, devices[i].Name, want)
+	got := slices.Clone(want)
+	slices.Reverse(got)
+	slices.SortStableFunc(got, better)
+	for i := range want {
+		if got[i] != want[i] {
+			t.Errorf("device %d is %q, want %q", i, got[i].Name, want[i].Name)
 		}
 	}
 }

@@ -26,6 +26,9 @@ func (b *Backend) newKernel(p *program, name string, args arguments) (*kernel, e
 		return nil, err
 	}
 	b.owned = append(b.owned, handle)
+	if limit := b.options.testHooks.kernelLimit; limit != nil {
+		handle.MaxWorkGroupSize = limit(name)
+	}
 	k := &kernel{program: p, handle: handle, parameters: p.signatures[name]}
 	if err := b.checkFit(k); err != nil {
 		return nil, err
@@ -52,14 +55,25 @@ func (k *kernel) set(name string, value any) error {
 	return fmt.Errorf("kernel %s has no parameter %s of the type given", k.handle.Name, name)
 }
 
+// A groupLimitError is a [tuning.ErrUnfit] that smaller groups may mend.
+type groupLimitError struct {
+	kernel          string
+	wanted, allowed int
+}
+
+func (e *groupLimitError) Error() string {
+	return fmt.Sprintf("%v: %s wants %d items in a group, and the device allows it %d", tuning.ErrUnfit, e.kernel, e.wanted, e.allowed)
+}
+
+func (*groupLimitError) Unwrap() error { return tuning.ErrUnfit }
+
 // checkFit compares a kernel with the device's limits. NVIDIA's driver reports
 // lower ones than it keeps to, and refuses what does not fit when it builds.
 func (d *design) checkFit(k *kernel) error {
 	switch device := d.device.cl; {
 	case device.ComputeCapability > 0:
 	case k.group > k.handle.MaxWorkGroupSize:
-		return fmt.Errorf("%w: %s wants %d items in a group, and %s allows it %d",
-			tuning.ErrUnfit, k.handle.Name, k.group, device.Name, k.handle.MaxWorkGroupSize)
+		return &groupLimitError{k.handle.Name, k.group, k.handle.MaxWorkGroupSize}
 	case k.handle.LocalMemSize > device.LocalMemSize:
 		return fmt.Errorf("%w: %s wants %d bytes of local memory, and %s has %d",
 			tuning.ErrUnfit, k.handle.Name, k.handle.LocalMemSize, device.Name, device.LocalMemSize)

@@ -23,6 +23,7 @@ const (
 // fusion is the state of a back end's fused launches.
 type fusion struct {
 	inFlight int    // fused submissions; while there are any, the device's lock is held
+	held     bool   // the lock is held even while there are none
 	tag      uint32 // the last that the one-row megakernel used
 	stalls   int
 	backoff  int // cycles until the next fused launch
@@ -50,7 +51,7 @@ func (d *design) whyNotFused() string {
 	case d.sizes.headSize > 128:
 		return "the model's heads are wider than 128"
 	}
-	return ""
+	return d.unchecked
 }
 
 // fusedGroups returns the size of a fused launch. A group that can be launched
@@ -65,14 +66,14 @@ func (d *design) maxSpins() int32 { return cmp.Or(d.options.testHooks.maxSpins, 
 func (b *Backend) megakernelFor(s *submission) *kernel {
 	k, picks := &b.kernels, len(s.cycle.Picks)
 	switch decodes := s.picks[hiddenPicks] == 0; {
+	case !b.fuses():
+		return nil
 	case decodes && k.oneRow != nil && s.rows == 1 && picks == 1:
 		return k.oneRow
 	case decodes && k.manyRows != nil && max(s.rows, picks) <= b.settings["batch_rows"]:
 		return k.manyRows
-	case b.fuses():
-		return s.prompt
 	}
-	return nil
+	return s.prompt
 }
 
 // beginFusion returns the megakernel that runs a submission in one launch, or none.
@@ -85,7 +86,7 @@ func (b *Backend) beginFusion(s *submission) *kernel {
 		b.fusion.backoff--
 		return nil
 	}
-	if megakernel == nil || b.fusion.inFlight == 0 && !b.device.cl.Exclusive().TryLock() {
+	if megakernel == nil || b.fusion.inFlight == 0 && !b.fusion.held && !b.device.cl.Exclusive().TryLock() {
 		return nil
 	}
 	b.fusion.inFlight++
@@ -99,7 +100,7 @@ func (b *Backend) endFusion(s *submission) {
 		return
 	}
 	s.fused = false
-	if b.fusion.inFlight--; b.fusion.inFlight == 0 {
+	if b.fusion.inFlight--; b.fusion.inFlight == 0 && !b.fusion.held {
 		b.device.cl.Exclusive().Unlock()
 	}
 }

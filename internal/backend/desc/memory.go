@@ -20,6 +20,9 @@ const (
 	// spareRows follow the rows of each activation buffer, for the largest tile
 	// to read.
 	spareRows = 256
+	// sharedMemoryParts: by default the KV pool takes one of so many parts of a memory that
+	// is also the host's. A driver may commit it all at once, used or not.
+	sharedMemoryParts = 32
 )
 
 // buffers is a back end's memory on the device, beside the master.
@@ -163,7 +166,11 @@ func (d *design) fitKV() error {
 	}
 	// OpenCL does not say how much memory is free, so half is left to others.
 	free := memory - d.fixedBytes()
-	pages := d.config.Pages(d.model, pageBytes, min(free/2, maxAlloc))
+	spare := min(free/2, maxAlloc)
+	if d.device.SharesMemory {
+		spare = min(spare, d.device.cl.GlobalMemSize/sharedMemoryParts)
+	}
+	pages := d.config.Pages(d.model, pageBytes, spare)
 	wholeContext, oneBuffer := backend.PagesFor(d.positions())+1, int(maxAlloc/pageBytes)
 	if d.config.KVBytes == 0 && int64(wholeContext)*pageBytes <= free {
 		pages = max(pages, wholeContext)

@@ -41,3 +41,21 @@ func TestTheKVPoolAndWhatRulesOutTheMegakernels(t *testing.T) {
 		}
 	}
 }
+
+func TestTheKVPoolIsModestInTheHostsMemory(t *testing.T) {
+	const mib, pageBytes = 1 << 20, 12 * 2 * 768 * backend.PageSize * 2
+	for name, c := range map[string]struct {
+		memory, kvBytes int64
+		pages           int
+	}{
+		"by default":         {13 << 30, 0, 416 * mib / pageBytes},
+		"at least a context": {1 << 30, 0, 1024/backend.PageSize + 1},
+		"more if asked":      {13 << 30, 2000 * mib, 2000 * mib / pageBytes},
+	} {
+		laptop := Device{Kind: "gpu", MemoryBytes: c.memory, SharesMemory: true, cl: &cl.Device{GlobalMemSize: c.memory, MaxAllocSize: 4 << 30}}
+		d := newDesign(laptop, smallModel, backend.Config{Slots: 64, KVBytes: c.kvBytes}, Options{})
+		if err := d.fitKV(); err != nil || d.limits.Pages != c.pages {
+			t.Errorf("%s: %d pages, %v; want %d", name, d.limits.Pages, err, c.pages)
+		}
+	}
+}

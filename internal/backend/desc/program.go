@@ -2,7 +2,7 @@ package desc
 
 import (
 	"cmp"
-	"fmt"
+	"crypto/sha256"
 	"maps"
 	"slices"
 	"strings"
@@ -28,9 +28,11 @@ type program struct {
 	// optional is set where cycles can run without the program. It starts the names
 	// of the program's settings.
 	optional string
-	hopper   bool // it is for sm_90a; see ptx.go
+	hopper   bool   // it is for sm_90a; see ptx.go
+	language string // the version of OpenCL C, if it is not baseLanguage
 
 	built      *cl.Program
+	digest     [sha256.Size]byte // of the source and the options
 	signatures map[string][]parameter
 }
 
@@ -57,7 +59,7 @@ func (d *design) programs() programs {
 		rows:    &program{files: []string{"embed.cl", "ops/layer_norm.cl", "ops/qk_norm.cl", "ops/score.cl", "ops/bandwidth.cl"}, group: s["norm_group"]},
 		sampler: &program{files: []string{"select.cl"}, group: s["select_group"]},
 	}
-	if d.device.Kind == "cpu" {
+	if d.device.wantsSerial() {
 		p.sampler.group = 1 // PoCL takes minutes to compile barriers under so many branches
 	}
 	if d.path == tuning.Serial {
@@ -79,6 +81,7 @@ func (d *design) programs() programs {
 		p.decodeAttention.group = 32 // each 8 items need a head's worth of local memory
 	}
 	p.flashAttention = d.flashAttentionProgram()
+	d.useSubGroups(p.rows, p.sampler, p.matmuls[gemv], p.decodeAttention)
 
 	if d.fuses() && s["solo"] > 0 {
 		// The fewest warps among which a row's chunks divide as well as among solo_warps.
@@ -157,8 +160,11 @@ func (d *design) megakernelProgram(file, settingPrefix string, warps int, c cons
 	return &program{files: []string{file}, group: 32 * warps, constants: c, optional: settingPrefix}
 }
 
+// baseLanguage is the version of OpenCL C that every driver has.
+const baseLanguage = "CL1.2"
+
 // buildOptions has -w because PoCL would print its count of warnings.
-const buildOptions = "-cl-std=CL1.2 -w"
+func (p *program) buildOptions() string { return "-cl-std=" + cmp.Or(p.language, baseLanguage) + " -w" }
 
 // source returns what the compiler is given for a program.
 func (d *design) source(p *program) (string, error) {
@@ -227,17 +233,21 @@ func (p *programs) all() []*program {
 
 func (b *Backend) compile(p *program) error {
 	if most := b.device.cl.MaxWorkGroupSize; p.group > most {
-		return fmt.Errorf("%w: %s wants %d items in a group, and the device allows %d", tuning.ErrUnfit, p.files[0], p.group, most)
+		return &groupLimitError{p.files[0], p.group, most}
 	}
 	source, err := b.source(p)
 	if err != nil {
 		return err
 	}
 	cacheDir := b.options.CacheDir
-	if b.device.Kind == "cpu" {
+	if b.device.cl.Platform.Name == "Portable Computing Language" {
 		cacheDir = "" // PoCL has a cache of its own, and compiles all kernels once more to hand out a binary
 	}
 	p.signatures = signaturesOf(source)
+	if damage := b.options.testHooks.damageSource; damage != nil {
+		source = damage(source)
+	}
+	p.digest = sha256.Sum256([]byte(p.buildOptions() + "\n" + source))
 	var edit func([]byte) ([]byte, error)
 	if p.hopper {
 		edit = func(ptx []byte) ([]byte, error) {
@@ -247,6 +257,6 @@ func (b *Backend) compile(p *program) error {
 			return retarget(ptx, b.device.Driver)
 		}
 	}
-	p.built, err = b.context.BuildEditedProgram(source, buildOptions, cacheDir, edit)
+	p.built, err = b.context.BuildEditedProgram(source, p.buildOptions(), cacheDir, edit)
 	return err
 }

@@ -82,12 +82,12 @@ func (b *Backend) readSpans(s *submission) error {
 	if !s.timeline.on {
 		return nil
 	}
-	last, err := s.done.Times()
+	last, err := b.timesOf(&s.done)
 	if err != nil {
 		return err
 	}
 	for i, m := range s.timeline.marks[:s.timeline.used] {
-		times, err := m.event.Times()
+		times, err := b.timesOf(&m.event)
 		if err != nil {
 			return err
 		}

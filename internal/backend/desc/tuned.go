@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 
 	"go.uber.org/zap"
 
@@ -14,36 +15,75 @@ import (
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// New builds the kernels and copies the weights to the device. Unless the options
-// give settings, it takes the first from [tuning.Lookup] that the device accepts.
-// Stale ones must also pass a known-answer check.
+// New builds the kernels and copies the weights to the device. Unless the options give
+// settings, it takes the first from [tuning.Lookup] that the device accepts, and with which
+// it passes a known-answer check.
 func New(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (b *Backend, err error) {
 	if options.Settings != nil {
-		return newWith(device, checkpoint, config, options)
+		return newFitted(device, checkpoint, config, options)
 	}
 	key, err := TuningKey(device, checkpoint.Config(), config, options)
 	if err != nil {
 		return nil, err
 	}
-	for _, choice := range tuning.Lookup(key, options.CacheDir, config.Logger) {
+	choices := tuning.Lookup(key, options.CacheDir, config.Logger)
+	if c, _ := device.subGroups(); c != nil && key.Path == tuning.Portable {
+		choices = append(choices, tuning.Choice{Source: tuning.FromDefault, Result: tuning.Result{Settings: tuning.Settings{"sub_groups": 0}}})
+	}
+	for i, choice := range choices {
 		options.Settings = choice.Settings
-		if choice.Stale {
-			b, err = newChecked(key, device, checkpoint, config, options)
-		} else {
-			b, err = newWith(device, checkpoint, config, options)
-		}
-		if err == nil {
+		if b, err = newChecked(key, device, checkpoint, config, options); err == nil {
 			b.tuning = choice.Source
 			return b, nil
 		}
-		othersMayWork := errors.Is(err, tuning.ErrUnfit) || errors.Is(err, backend.ErrNoDevice) || errors.Is(err, errCheck)
-		if choice.Source == tuning.FromDefault || !othersMayWork {
-			break
+		switch {
+		case !errors.Is(err, tuning.ErrUnfit) && !errors.Is(err, backend.ErrNoDevice):
+			return nil, err
+		case choice.Source != tuning.FromDefault:
+			config.Logger.Warn("tuned settings do not suit the device, and are ignored; run gptpipe tune again",
+				zap.String("tuning", choice.Source), zap.Error(err))
+		case i+1 < len(choices):
+			config.Logger.Warn("the default kernels fail; trying them without sub-groups", zap.Error(err))
 		}
-		config.Logger.Warn("tuned settings do not suit the device, and are ignored; run gptpipe tune again",
-			zap.String("tuning", choice.Source), zap.Error(err))
+	}
+	if !errors.Is(err, backend.ErrNoDevice) {
+		err = device.cannotRun(err)
 	}
 	return nil, err
+}
+
+func newChecked(key tuning.Key, device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
+	b, err := newFitted(device, checkpoint, config, options)
+	if err != nil || options.testHooks.unchecked {
+		return b, err
+	}
+	if err := b.check(key, checkpoint); err != nil {
+		_ = b.Close() // the device may be lost, which err says already
+		return nil, err
+	}
+	return b, nil
+}
+
+// newFitted is newWith, but tries again with smaller groups where the device or a kernel
+// allows fewer items than a default asks for. Settings that were given stay as they are.
+func newFitted(device Device, checkpoint *model.Checkpoint, config backend.Config, options Options) (*Backend, error) {
+	d, given := newDesign(device, checkpoint.Config(), config, options), options.Settings
+	complete, err := given.Complete(d.spaceKey())
+	if err != nil {
+		return nil, err
+	}
+	for options.Settings = complete; ; {
+		b, err := newWith(device, checkpoint, config, options)
+		limit, ok := errors.AsType[*groupLimitError](err)
+		if !ok || limit.allowed < tuning.LeastGroup || d.path == tuning.Serial {
+			return b, err
+		}
+		smaller := options.Settings.WithinGroups(limit.allowed)
+		if maps.Copy(smaller, given); maps.Equal(smaller, options.Settings) {
+			return nil, err
+		}
+		options.Settings = smaller
+	}
 }
 
 // TuningKey returns what [New] looks its settings up by. It does not call the driver.

@@ -4,37 +4,78 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/model"
 )
 
-// ErrWrong means that a back end's answers are further from the CPU back end's than
-// rounding explains.
-var ErrWrong = errors.New("wrong answers")
+var (
+	// ErrWrong means that a back end's answers are further from the CPU back end's than
+	// rounding explains.
+	ErrWrong = errors.New("wrong answers")
+	// ErrNotFinite means that there are no right answers to compare with, as when a
+	// model's sums overflow.
+	ErrNotFinite = errors.New("the model's answers on the device cpu are not finite")
+)
 
-// Check runs cycles of each size and kind through an idle back end that was built
-// from a checkpoint and a configuration, and compares its answers with those of the
-// CPU back end. It overwrites slots and KV pages, so it comes before any other use.
-// After an error the back end should be closed.
-func Check(b backend.Backend, checkpoint *model.Checkpoint, config backend.Config) error {
+// A Check is cycles of each size and kind for one back end, with their right answers.
+type Check struct {
+	suite
+	config    backend.Config
+	reference Reference
+	draws     []backend.Result
+}
+
+// NewCheck computes the right answers on the CPU back end, for a back end of some limits
+// that was built from a checkpoint and a configuration.
+func NewCheck(checkpoint *model.Checkpoint, config backend.Config, limits backend.Limits, coverage Coverage) (*Check, error) {
 	m := checkpoint.Config()
 	m.Context = config.Positions(m)
-	s := newSuite(m, b.Info().Limits)
-	reference, err := NewReference(context.Background(), checkpoint, config, s.texts)
+	c := &Check{suite: newSuite(m, limits, coverage), config: config}
+	config.Context = c.length
+	b, err := openCPU(checkpoint, config, drawStreams)
 	if err != nil {
-		return fmt.Errorf("computing the right answers on the device cpu: %w", err)
+		return nil, err
 	}
-	probes := s.probes()
+	defer b.Close()
+	if c.reference, err = referenceFrom(context.Background(), b, m, config, c.texts); err != nil {
+		return nil, err
+	}
+	if c.draws, err = c.draw(b); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(slices.Collect(maps.Values(c.reference)), Expected.notFinite) {
+		return nil, ErrNotFinite
+	}
+	return c, nil
+}
+
+// Run takes an idle back end through the check. It overwrites slots and KV pages, so it
+// comes before any other use. After an error the back end should be closed.
+func (c *Check) Run(b backend.Backend) error {
+	probes := c.probes()
 	for i := range probes {
-		probes[i].fitStage(s.model, config)
+		probes[i].fitStage(c.model, c.config)
 	}
-	if err := Run(b, s.limits, probes); err != nil {
+	if err := Run(b, c.limits, probes); err != nil {
 		return err
 	}
-	if got, allowed := reference.Deviation(Answers(probes...)), tolerance(config.Weights); !got.Within(allowed) {
+	allowed := tolerance(c.config.Weights)
+	if got := c.reference.Deviation(Answers(probes...)); !got.Within(allowed) {
 		return fmt.Errorf("%w: against the device cpu, log-probabilities are off by up to %.3g (%g is allowed) "+
 			"and hidden states by a share of %.3g (%g)", ErrWrong, got.LogProb, allowed.LogProb, got.State, allowed.State)
+	}
+	draws, err := c.draw(b)
+	if err != nil {
+		return err
+	}
+	for i, want := range c.draws {
+		if got := draws[i]; got.Token != want.Token || !(distance(got.LogProb, want.LogProb) <= allowed.LogProb) {
+			return fmt.Errorf("%w: draw %d is token %d with a log-probability of %.3g, and on the device cpu %d with %.3g",
+				ErrWrong, i, got.Token, got.LogProb, want.Token, want.LogProb)
+		}
 	}
 	return nil
 }
@@ -51,109 +92,4 @@ func tolerance(weights model.Precision) Deviation {
 		return Deviation{LogProb: 0.25, State: 0.02}
 	}
 	return Deviation{LogProb: 0.5, State: 0.05}
-}
-
-// LargestCycle returns the rows of the largest cycle that [Check] gives a back end.
-// A pass says nothing of kernels that only larger cycles use.
-func LargestCycle(m model.Config, limits backend.Limits) int { return newSuite(m, limits).mostRows }
-
-// A suite is the cycles of a check. A back end chooses its kernels by a cycle's
-// rows and picks, at thresholds that depend on its settings, so the suite has
-// cycles on both sides of every threshold that settings can give.
-type suite struct {
-	model  model.Config
-	limits backend.Limits
-	// There is one text, which every stream reads, so that the reference costs the
-	// same however large the cycles are.
-	texts    Texts
-	length   int
-	mostRows int
-}
-
-func newSuite(m model.Config, limits backend.Limits) suite {
-	// Split-KV attention starts by position 400. A longer text is only of use where
-	// there are too few slots to fill a cycle without it.
-	const shortest, longest = 512, 1024
-	length := min(max((limits.Rows+limits.Slots-1)/limits.Slots, shortest), longest, m.Context, limits.Rows)
-	streams := min(limits.Slots, limits.Pages/backend.PagesFor(length))
-	return suite{m, limits, NewTexts(m.Vocab, length), length, min(streams*length, limits.Rows)}
-}
-
-func (s suite) probes() []Probe {
-	return append(s.promptChunks(), s.largestCycle(), s.decodeBatch(),
-		s.lastRow(backend.Pick{Want: backend.WantSample}),
-		s.lastRow(backend.Pick{Want: backend.WantScore}),
-		s.lastRow(backend.Pick{Want: backend.WantScore, Top: 1}))
-}
-
-func (s suite) addRun(p *Probe, stream, position, rows int) {
-	p.AddRun(s.texts, Place{0, position}, rows, stream, PageRange(stream*backend.PagesFor(s.length), s.length))
-}
-
-// promptChunks feeds one stream in chunks of rising size: for the GEMV and the
-// megakernels, and then for small and large GEMM tiles and flash attention. No size
-// fills its last tile. Each comes twice, once with a pick of a hidden state, which a
-// back end that has megakernels answers with the coils that they fall back to.
-func (s suite) promptChunks() []Probe {
-	var probes []Probe
-	position := 0
-	for _, rows := range []int{1, 2, 13, 29, 61, 125} {
-		for _, last := range []backend.Want{backend.WantSample, backend.WantHidden} {
-			if rows = min(rows, s.length); position+rows > s.length {
-				position = 0
-			}
-			var p Probe
-			s.addRun(&p, 0, position, rows)
-			s.addScores(&p, rows-1)
-			p.AddPick(s.texts, backend.Pick{Want: last, Row: rows - 1})
-			probes, position = append(probes, p), position+rows
-		}
-	}
-	probes[0].StartGreedy(0, s.texts[0][:1])
-	return probes
-}
-
-// addScores scores the first rows of a probe. Most also ask for their top-k, which
-// takes all their logits, so that the logits' matmul has many rows too.
-func (s suite) addScores(p *Probe, rows int) {
-	for row := range rows {
-		pick := backend.Pick{Want: backend.WantScore, Row: row}
-		if row%4 != 0 {
-			pick.Top = min(referenceTop/2, s.model.Vocab, s.limits.TopEntries/rows)
-		}
-		p.AddPick(s.texts, pick)
-	}
-}
-
-// largestCycle is as large as the back end allows, since the largest tiles are kept
-// for cycles with enough of them to fill the device.
-func (s suite) largestCycle() (p Probe) {
-	const scoreEvery = 5 // odd, so that the scored rows fall all over a tile
-	for stream := 0; stream*s.length < s.mostRows; stream++ {
-		s.addRun(&p, stream, 0, min(s.length, s.mostRows-stream*s.length))
-	}
-	for row := s.mostRows - 1; row >= 0; row -= scoreEvery {
-		p.AddPick(s.texts, backend.Pick{Want: backend.WantScore, Row: row})
-	}
-	return p
-}
-
-// decodeBatch samples a row of each of several streams that largestCycle has
-// filled, each at another position.
-func (s suite) decodeBatch() (p Probe) {
-	const mostStreams = 7
-	for stream := range min(s.mostRows/s.length, mostStreams) {
-		position := (s.length - 1) / (stream + 1)
-		p.StartGreedy(stream, s.texts[0][:position+1])
-		s.addRun(&p, stream, position, 1)
-		p.AddPick(s.texts, backend.Pick{Want: backend.WantSample, Row: stream})
-	}
-	return p
-}
-
-// lastRow is one row that attends to the whole text.
-func (s suite) lastRow(pick backend.Pick) (p Probe) {
-	s.addRun(&p, 0, s.length-1, 1)
-	p.AddPick(s.texts, pick)
-	return p
 }

@@ -27,14 +27,14 @@ type tampered struct {
 }
 
 func (b tampered) Wait(c *backend.Cycle) error {
-	limits, top, pages := b.Info().Limits, 0, 0
+	limits, top, pages, slots := b.Info().Limits, 0, 0, 0
 	for _, pick := range c.Picks {
 		top += pick.Top
 	}
 	for _, run := range c.Runs {
-		pages = max(pages, int(slices.Max(run.Pages))+1)
+		pages, slots = max(pages, int(slices.Max(run.Pages))+1), max(slots, run.Slot+1)
 	}
-	if c.Rows() > limits.Rows || len(c.Picks) > limits.Picks || top > limits.TopEntries || len(c.Runs) > limits.Slots || pages > limits.Pages {
+	if c.Rows() > limits.Rows || len(c.Picks) > limits.Picks || top > limits.TopEntries || slots > limits.Slots || pages > limits.Pages {
 		b.t.Fatalf("%d rows in %d runs, %d picks, %d top entries and %d pages break %+v", c.Rows(), len(c.Runs), len(c.Picks), top, pages, limits)
 	}
 	err := b.Backend.Wait(c)
@@ -43,6 +43,11 @@ func (b tampered) Wait(c *backend.Cycle) error {
 }
 
 func checkTampered(t *testing.T, m model.Config, config backend.Config, tamper func(*backend.Cycle)) error {
+	t.Helper()
+	return checkWrapped(t, m, config, func(b backend.Backend) backend.Backend { return tampered{b, t, tamper} })
+}
+
+func checkWrapped(t *testing.T, m model.Config, config backend.Config, wrap func(backend.Backend) backend.Backend) error {
 	t.Helper()
 	checkpoint, err := model.Random(m, 1)
 	if err != nil {
@@ -54,7 +59,11 @@ func checkTampered(t *testing.T, m model.Config, config backend.Config, tamper f
 		t.Fatal(err)
 	}
 	defer b.Close()
-	return Check(tampered{b, t, tamper}, checkpoint, config)
+	check, err := NewCheck(checkpoint, config, b.Info().Limits, Coverage{Positions: 512, Rows: []int{1, 2, 13, 29, 61, 125, 8192}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return check.Run(wrap(b))
 }
 
 func TestARightBackEndPassesWithinItsLimits(t *testing.T) {
@@ -92,7 +101,7 @@ func TestAFaultOnOnePathIsFound(t *testing.T) {
 		"under 32 rows":     {100, rowsBetween(17, 32), logProb},
 		"under 64 rows":     {100, rowsBetween(33, 64), logProb},
 		"under 128 rows":    {600, rowsBetween(65, 128), logProb},
-		"the largest cycle": {100, rowsBetween(512, 512), logProb},
+		"the largest cycle": {100, func(c *backend.Cycle) bool { return c.Rows() == 512 }, func(r *backend.Result) { slices.Reverse(r.Hidden) }},
 		"a decode batch":    {100, func(c *backend.Cycle) bool { return len(c.Runs) > 1 && c.Rows() == len(c.Runs) }, logProb},
 		"a long context":    {600, func(c *backend.Cycle) bool { return c.Rows() == 1 && c.Runs[0].Position > 400 }, logProb},
 		"one row scored":    {100, func(c *backend.Cycle) bool { return c.Rows() == 1 && has(c, backend.WantScore) }, logProb},
@@ -110,6 +119,47 @@ func TestAFaultOnOnePathIsFound(t *testing.T) {
 				test.fault(&c.Results[len(c.Results)-1])
 			}
 		})
+		if !errors.Is(err, ErrWrong) {
+			t.Errorf("%s: error %v", name, err)
+		}
+	}
+}
+
+// A misread back end is the CPU's, but gets cycles that a test has changed.
+type misread struct {
+	backend.Backend
+	change func(*backend.Cycle)
+}
+
+func (b misread) Submit(c *backend.Cycle) error {
+	b.change(c)
+	return b.Backend.Submit(c)
+}
+
+func TestAFaultInSamplingIsFound(t *testing.T) {
+	sampler := func(change func(*backend.Sampler)) func(*backend.Cycle) {
+		return func(c *backend.Cycle) {
+			for _, start := range c.Starts {
+				if start.Sampler.Temperature > 0 {
+					change(start.Sampler)
+				}
+			}
+		}
+	}
+	for name, change := range map[string]func(*backend.Cycle){
+		"temperature":    sampler(func(s *backend.Sampler) { s.Temperature = 1 }),
+		"random numbers": sampler(func(s *backend.Sampler) { s.Seed++ }),
+		"penalties":      sampler(func(s *backend.Sampler) { s.Presence, s.Frequency = 0, 0 }),
+		"biases":         sampler(func(s *backend.Sampler) { s.Bias = nil }),
+		"allowed tokens": sampler(func(s *backend.Sampler) { s.Allowed = nil }),
+		"filters":        sampler(func(s *backend.Sampler) { s.TopK, s.TopP, s.MinP = 0, 0, 0 }),
+		"the last pick": func(c *backend.Cycle) {
+			if tokens := c.Runs[0].Tokens; tokens[0] == backend.LastPick {
+				tokens[0] = 0
+			}
+		},
+	} {
+		err := checkWrapped(t, tinyModel(20), backend.Config{Slots: 2}, func(b backend.Backend) backend.Backend { return misread{b, change} })
 		if !errors.Is(err, ErrWrong) {
 			t.Errorf("%s: error %v", name, err)
 		}

@@ -2,7 +2,7 @@
 // what it answers with the CPU back end, which shares no kernel and no setting
 // with the others.
 //
-// [Check] is the test that a back end takes when a model opens. The tuner builds
+// A [Check] is the test that a back end takes when a model opens. The tuner builds
 // its timed workloads from the same parts: [Texts], [Probe] and [Reference].
 package knownanswer
 
@@ -117,9 +117,11 @@ type Answer struct {
 	State []float32 `json:",omitempty"`
 }
 
+// impossible stands for a log-probability of NaN, which the tuner's JSON cannot carry.
+const impossible = 1e9
+
 // Answers returns the answers of probes that have run.
 func Answers(probes ...Probe) []Answer {
-	const impossible = 1e9 // stands for NaN, which the tuner's JSON cannot carry
 	var answers []Answer
 	for _, p := range probes {
 		for i, result := range p.Cycle.Results {

@@ -25,20 +25,32 @@ type Expected struct {
 	State   []float32
 }
 
+func (e Expected) notFinite() bool {
+	return e.LogProb == impossible || slices.ContainsFunc(e.State, func(x float32) bool { return x-x != 0 })
+}
+
 // NewReference computes every place of some texts on the CPU back end, with the
 // precision and the range of blocks of a configuration. It holds a copy of those
 // weights in host memory until it returns.
 func NewReference(ctx context.Context, checkpoint *model.Checkpoint, config backend.Config, texts Texts) (Reference, error) {
-	config.Slots, config.KVBytes, config.Logger = 1, 0, zap.NewNop()
-	b, err := cpu.New(checkpoint, config, cpu.Options{})
+	b, err := openCPU(checkpoint, config, 1)
 	if err != nil {
 		return nil, err
 	}
 	defer b.Close()
-	m, limits := checkpoint.Config(), b.Info().Limits
+	return referenceFrom(ctx, b, checkpoint.Config(), config, texts)
+}
+
+func openCPU(checkpoint *model.Checkpoint, config backend.Config, slots int) (backend.Backend, error) {
+	config.Slots, config.KVBytes, config.Logger = slots, 0, zap.NewNop()
+	return cpu.New(checkpoint, config, cpu.Options{})
+}
+
+func referenceFrom(ctx context.Context, b backend.Backend, m model.Config, config backend.Config, texts Texts) (Reference, error) {
+	limits := b.Info().Limits
 	top := min(referenceTop, m.Vocab)
 	mostRows := min(limits.Rows, limits.Picks/2, limits.TopEntries/top)
-	pages := PageRange(0, m.Context)
+	pages := PageRange(0, config.Positions(m))
 	reference := make(Reference)
 	for text, tokens := range texts {
 		for position := 0; position < len(tokens)-1; position += mostRows {

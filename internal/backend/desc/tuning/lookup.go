@@ -40,7 +40,7 @@ type Choice struct {
 	Result
 	Source string
 	// Stale marks saved settings that were tuned with another driver or other
-	// kernels. They must be shown to give right answers before they are used.
+	// kernels, so that their times and their correctness are unknown.
 	Stale bool
 }
 

@@ -2,6 +2,7 @@ package tuning
 
 import (
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -126,6 +127,27 @@ func TestDefaultsFitTheirSpace(t *testing.T) {
 		}
 		if _, err := defaults.Complete(key); err != nil {
 			t.Errorf("%+v: %v", key, err)
+		}
+	}
+}
+
+func TestAnySettingsCanBeMadeToFitSmallerGroups(t *testing.T) {
+	key, r := Key{Path: Portable}, rand.New(rand.NewPCG(1, 1))
+	for range 5000 {
+		s := make(Settings)
+		for _, setting := range Space(key) {
+			s[setting.Name] = setting.Values[r.IntN(len(setting.Values))]
+		}
+		if _, err := s.Complete(key); err != nil {
+			continue
+		}
+		items := LeastGroup + r.IntN(300)
+		got, err := s.WithinGroups(items).Complete(key)
+		small, _ := got.GEMMWarps("small")
+		large, _ := got.GEMMWarps("large")
+		if err != nil || items < max(32*max(small, large, got["attention_warps"]),
+			got["vector_group"], got["attention_group"], got["select_group"], got["norm_group"]) {
+			t.Fatalf("within %d items, %v became %v (%v)", items, s, got, err)
 		}
 	}
 }

@@ -15,13 +15,19 @@ type Build struct {
 	FirstBlock int      `yaml:"first_block"`
 	EndBlock   int      `yaml:"end_block"`
 	Settings   Settings `yaml:"settings,flow"` // complete, so that a new default makes a new build
+	Programs   string   `yaml:"programs"`      // a digest of what was compiled, with its constants
 }
 
-// A pass records that a build gave right answers in a known-answer check.
-type pass struct {
+// A Pass is what is known of a build that gave right answers in a known-answer check.
+type Pass struct {
+	Rows          int     `yaml:"rows"`            // of the largest cycle that was checked
+	RowsPerSecond float64 `yaml:"rows_per_second"` // that the device scored, or 0 if it was not timed
+}
+
+type passFile struct {
 	Version int   `yaml:"version"`
 	Build   Build `yaml:"build"`
-	Rows    int   `yaml:"rows"` // of the largest cycle that was checked
+	Pass    `yaml:",inline"`
 }
 
 // id names a build. fmt prints a map in the order of its keys.
@@ -34,16 +40,19 @@ func (b Build) passPath(cacheDir string) string {
 	return filepath.Join(cacheDir, "checks", b.id()+".yaml")
 }
 
-// Passed reports whether the cache records a pass of the build, with cycles of at
-// least so many rows. A record that cannot be read only costs another check.
-func (b Build) Passed(cacheDir string, rows int) bool {
-	var p pass
+// LastPass returns the pass of the build that a cache records, if cacheDir is not empty.
+// A record that cannot be read only costs another check.
+func (b Build) LastPass(cacheDir string) (Pass, bool) {
+	if cacheDir == "" {
+		return Pass{}, false
+	}
+	var file passFile
 	path := b.passPath(cacheDir)
-	err := ReadYAML(os.DirFS(filepath.Dir(path)), filepath.Base(path), &p)
-	return err == nil && p.Build.id() == b.id() && p.Rows >= rows
+	err := ReadYAML(os.DirFS(filepath.Dir(path)), filepath.Base(path), &file)
+	return file.Pass, err == nil && file.Build.id() == b.id()
 }
 
-// RecordPass writes a pass where [Build.Passed] finds it.
-func (b Build) RecordPass(cacheDir string, rows int) error {
-	return WriteYAML(b.passPath(cacheDir), pass{Version: Version, Build: b, Rows: rows})
+// RecordPass writes a pass where [Build.LastPass] finds it.
+func (b Build) RecordPass(cacheDir string, pass Pass) error {
+	return WriteYAML(b.passPath(cacheDir), passFile{Version: Version, Build: b, Pass: pass})
 }

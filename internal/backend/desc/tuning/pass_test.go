@@ -9,14 +9,12 @@ func TestAPassHoldsOnlyForItsBuild(t *testing.T) {
 	example := func() Build {
 		return Build{Key: exampleKey(), Model: "gelu", EndBlock: 12, Settings: Settings{"tile_rows": 2, "vector": 8}}
 	}
-	cache := t.TempDir()
-	if err := example().RecordPass(cache, 512); err != nil {
+	cache, pass := t.TempDir(), Pass{Rows: 512, RowsPerSecond: 1234.5}
+	if err := example().RecordPass(cache, pass); err != nil {
 		t.Fatal(err)
 	}
-	for rows, want := range map[int]bool{64: true, 512: true, 513: false} {
-		if got := example().Passed(cache, rows); got != want {
-			t.Errorf("for cycles of %d rows, Passed = %t", rows, got)
-		}
+	if got, ok := example().LastPass(cache); !ok || got != pass {
+		t.Errorf("LastPass = %+v, %t", got, ok)
 	}
 	for name, change := range map[string]func(*Build){
 		"device":     func(b *Build) { b.Key.Device = "X2" },
@@ -25,10 +23,12 @@ func TestAPassHoldsOnlyForItsBuild(t *testing.T) {
 		"shape":      func(b *Build) { b.Key.Block.Heads = 6 },
 		"activation": func(b *Build) { b.Model = "relu" },
 		"stage":      func(b *Build) { b.FirstBlock = 6 },
+		"programs":   func(b *Build) { b.Programs = "b" },
 		"setting":    func(b *Build) { b.Settings["vector"] = 16 },
 	} {
 		other := example()
-		if change(&other); other.Passed(cache, 512) {
+		change(&other)
+		if _, ok := other.LastPass(cache); ok {
 			t.Errorf("the pass holds for another %s", name)
 		}
 	}
@@ -36,7 +36,7 @@ func TestAPassHoldsOnlyForItsBuild(t *testing.T) {
 		if err := os.WriteFile(example().passPath(cache), []byte(damaged), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if example().Passed(cache, 512) {
+		if _, ok := example().LastPass(cache); ok {
 			t.Errorf("%q counts as a pass", damaged)
 		}
 	}

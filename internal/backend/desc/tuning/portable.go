@@ -20,8 +20,12 @@ func portableSpace(vendor string) []Setting {
 		portableGEMMSpace("small", Batch, small, smallSlices),
 		portableGEMMSpace("large", Prefill, large, largeSlices),
 		flashAttentionSpace(4, keys),
-		// Query rows of a warp in flash attention. An item has 4 of them.
-		[]Setting{{"attention_warp_rows", Prefill, 8, []int{8, 16}}})
+		[]Setting{
+			// Query rows of a warp in flash attention. An item has 4 of them.
+			{"attention_warp_rows", Prefill, 8, []int{8, 16}},
+			// Whether reductions use sub-groups, where the driver has them.
+			{"sub_groups", Decode, 1, []int{0, 1}},
+		})
 }
 
 // portableGEMMSpace adds what only the GEMM without tensor cores can do.

@@ -36,7 +36,7 @@ func TestAResultOfVersion1IsFoundWhole(t *testing.T) {
 }
 
 func TestAPassOfVersion1Opens(t *testing.T) {
-	var got pass
+	var got passFile
 	err := ReadYAML(os.DirFS("testdata/v1/checks"), "295628eedf5ec5fc.yaml", &got)
 	if err != nil || got.Rows != 512 || got.Build.EndBlock != 2 || got.Build.Settings["queue_depth"] != 3 {
 		t.Errorf("read %+v, error %v", got, err)
