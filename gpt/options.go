@@ -16,7 +16,8 @@ type Options struct {
 	// Device is "cpu" for the CPU back end, which never loads a driver,
 	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
 	// comma-separated list splits the model into stages. Empty picks the best
-	// OpenCL GPU, else "cpu", and [Model.Info] says why. A named device never
+	// OpenCL GPU that gives right answers, else "cpu", and [Model.Info] says why.
+	// An integrated GPU must also be faster than "cpu". A named device never
 	// falls back.
 	Device string
 	// Stages is the number of contiguous ranges that the blocks are split into.
@@ -55,8 +56,8 @@ type Options struct {
 	// even where the keys and values of its start are still in memory.
 	NoPrefixReuse bool
 
-	// CacheDir holds compiled kernels and tuning results. Empty means gptpipe
-	// under [os.UserCacheDir].
+	// CacheDir holds compiled kernels, tuning results, and what a first start
+	// learns of a device. Empty means gptpipe under [os.UserCacheDir].
 	CacheDir string
 	// Hub says how a model is downloaded.
 	Hub HubOptions

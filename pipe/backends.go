@@ -16,7 +16,7 @@ import (
 )
 
 func thisMachine() machine {
-	return machine{openCL: openCLDevices, open: openDevice, leastBytes: leastBytes}
+	return machine{openCL: openCLDevices, open: openDevice, leastBytes: leastBytes, integrated: integrated}
 }
 
 func cpuDevice() Device {
@@ -57,6 +57,11 @@ func leastBytes(d Device, m model.Config, part backend.Config) int64 {
 		return 0 // opening it will say so
 	}
 	return desc.LeastBytes(device, m, part)
+}
+
+func integrated(d Device) bool {
+	device, err := descDevice(d)
+	return err == nil && device.SharesMemory
 }
 
 func openDevice(d Device, checkpoint *model.Checkpoint, part backend.Config, config Config) (backend.Backend, error) {

@@ -14,7 +14,8 @@ type Config struct {
 	// Device is "cpu" for the CPU back end, which never loads a driver,
 	// "opencl" for the first OpenCL device, or an ID from [Devices]. A
 	// comma-separated list splits the model into stages. Empty picks the best
-	// OpenCL GPU, else "cpu", and [Info] says why. A named device never falls
+	// OpenCL GPU that gives right answers, else "cpu", and [Info] says why. An
+	// integrated GPU must also be faster than "cpu". A named device never falls
 	// back.
 	Device string
 	// Stages is the number of contiguous ranges that the blocks are split into.
@@ -56,8 +57,9 @@ type Config struct {
 	// Tokens is the number of ids that may be sampled, or 0 for all. The rows of
 	// a padded vocabulary beyond it still count in the softmax.
 	Tokens int
-	// CacheDir holds compiled kernels and the results of gptpipe tune. With ""
-	// kernels are compiled at every Open, and only shipped tuning is used.
+	// CacheDir holds compiled kernels, the results of gptpipe tune, and what a
+	// first start learns of a device. With "" kernels are compiled and checked at
+	// every Open, and only shipped tuning is used.
 	CacheDir string
 	// Logger receives the device's warnings. Nil is silent.
 	Logger *zap.Logger

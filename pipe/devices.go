@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -27,10 +26,12 @@ type machine struct {
 	// leastBytes returns the least memory with which open succeeds on an OpenCL
 	// device.
 	leastBytes func(Device, model.Config, backend.Config) int64
+	// integrated reports whether a GPU's memory is the host's.
+	integrated func(Device) bool
 }
 
-// Devices lists the OpenCL devices, GPUs first, and then "cpu". The note, if
-// not empty, says why OpenCL devices are missing and what may mend that.
+// Devices lists the OpenCL devices, discrete GPUs first, and then "cpu". The note,
+// if not empty, says why OpenCL devices are missing and what may mend that.
 func Devices() (devices []Device, note string) {
 	devices, note = thisMachine().openCL()
 	return append(devices, cpuDevice()), note
@@ -71,18 +72,6 @@ func (m machine) findOne(name string) (Device, error) {
 		note = "; " + note
 	}
 	return Device{}, fmt.Errorf("%w: %q; this machine has %s%s", ErrNoDevice, name, strings.Join(present, ", "), note)
-}
-
-// bestGPU returns the GPU to use by default, or nil, and the reason.
-func (m machine) bestGPU() (*Device, string) {
-	devices, note := m.openCL()
-	if i := slices.IndexFunc(devices, func(d Device) bool { return d.Kind == "gpu" }); i >= 0 {
-		return &devices[i], "it is the first OpenCL GPU"
-	}
-	if note != "" {
-		return nil, "no GPU was found: " + note
-	}
-	return nil, "no OpenCL device is a GPU"
 }
 
 // blamesInput reports whether a load would fail on any device.

@@ -92,16 +92,7 @@ func (l *loader) load() (backend.Backend, Info, error) {
 		}
 		return l.loadOn(devices, "")
 	}
-	gpu, reason := l.machine.bestGPU()
-	if gpu != nil {
-		device, info, err := l.loadOn([]Device{*gpu}, reason)
-		if err == nil || blamesInput(err) {
-			return device, info, err
-		}
-		l.config.Logger.Warn("the GPU cannot run the model; using the CPU", zap.String("device", gpu.ID), zap.Error(err))
-		reason = fmt.Sprintf("%s (%s) cannot run the model: %v", gpu.ID, gpu.Name, err)
-	}
-	return l.loadOn([]Device{cpuDevice()}, reason)
+	return l.loadOnBest()
 }
 
 func (l *loader) loadOn(devices []Device, reason string) (backend.Backend, Info, error) {

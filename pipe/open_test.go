@@ -28,7 +28,8 @@ func randomModel(t testing.TB, m model.Config) *model.Checkpoint {
 type showroom struct {
 	devices []Device
 	note    string
-	fails   map[string]error // by device
+	fails   map[string]error         // by device
+	cycle   map[string]time.Duration // by device, in place of the usual
 
 	driverLoaded bool
 	opened       []string
@@ -46,7 +47,9 @@ func (e exhibit) Info() backend.Info        { return backend.Info{Device: e.devi
 func (exhibit) Submit(*backend.Cycle) error { return nil }
 
 func (e exhibit) Wait(*backend.Cycle) error {
-	if time.Sleep(time.Millisecond); e.device.Kind != "gpu" {
+	if took, ok := e.room.cycle[e.device.ID]; ok {
+		time.Sleep(took)
+	} else if time.Sleep(time.Millisecond); e.device.Kind != "gpu" {
 		time.Sleep(2 * time.Millisecond)
 	}
 	return nil
@@ -72,6 +75,7 @@ func (s *showroom) machine() machine {
 			return exhibit{room: s, device: d}, nil
 		},
 		leastBytes: func(_ Device, _ model.Config, part backend.Config) int64 { return 100 * int64(part.Blocks) },
+		integrated: func(d Device) bool { return d.Name == "Integrated" },
 	}
 }
 
@@ -95,27 +99,65 @@ func someGPU(index int, memory int64) Device {
 	return Device{ID: fmt.Sprintf("opencl:%d", index), Name: "Big", Kind: "gpu", MemoryBytes: memory}
 }
 
+func integratedGPU(index int) Device {
+	return Device{ID: fmt.Sprintf("opencl:%d", index), Name: "Integrated", Kind: "gpu"}
+}
+
 func TestChoiceOfDevice(t *testing.T) {
-	gpus := []Device{someGPU(0, 0), someGPU(1, 0)}
-	full := map[string]error{"opencl:0": fmt.Errorf("%w: it is full", ErrNoDevice)}
+	gpus, laptop, desktop := []Device{someGPU(0, 0), someGPU(1, 0)}, []Device{integratedGPU(0)}, []Device{someGPU(0, 0), integratedGPU(1)}
+	full, wrong := fmt.Errorf("%w: it is full", ErrNoDevice), fmt.Errorf("%w: it gives wrong answers", ErrNoDevice)
+	first, both := map[string]error{"opencl:0": wrong}, map[string]error{"opencl:0": wrong, "opencl:1": full}
+	slow := func(id string) map[string]time.Duration { return map[string]time.Duration{id: 10 * time.Millisecond} }
 	for name, c := range map[string]struct {
 		room               showroom
 		asked, got, reason string
+		opens              int
 	}{
-		"a GPU by default":        {showroom{devices: gpus}, "", "opencl:0", "first OpenCL GPU"},
-		"no driver":               {showroom{note: "install one"}, "", "cpu", "install one"},
-		"OpenCL on the processor": {showroom{devices: []Device{{ID: "opencl:0", Kind: "cpu"}}}, "", "cpu", "no OpenCL device is a GPU"},
-		"a GPU that fails":        {showroom{devices: gpus, fails: full}, "", "cpu", "it is full"},
-		"cpu":                     {showroom{devices: gpus}, "cpu", "cpu", ""},
-		"opencl":                  {showroom{devices: gpus}, "opencl", "opencl:0", ""},
-		"a list":                  {showroom{devices: gpus}, " OpenCL:1, opencl:0", "opencl:1,opencl:0", ""},
+		"a GPU by default":        {showroom{devices: gpus}, "", "opencl:0", "first OpenCL GPU", 1},
+		"no driver":               {showroom{note: "install one"}, "", "cpu", "install one", 1},
+		"OpenCL on the processor": {showroom{devices: []Device{{ID: "opencl:0", Kind: "cpu"}}}, "", "cpu", "no OpenCL device is a GPU", 1},
+		"a GPU that fails":        {showroom{devices: gpus, fails: first}, "", "opencl:1", "wrong answers; opencl:1 is the next GPU", 1},
+		"two that fail":           {showroom{devices: gpus, fails: both}, "", "cpu", "wrong answers; opencl:1 (Big) cannot run", 1},
+
+		"a fast integrated GPU":                        {showroom{devices: laptop}, "", "opencl:0", "68ms on the integrated GPU opencl:0 (Integrated), and 204ms on cpu", 3},
+		"a slow integrated GPU":                        {showroom{devices: laptop, cycle: slow("opencl:0")}, "", "cpu", "680ms on the integrated GPU", 3},
+		"an integrated GPU that fails":                 {showroom{devices: laptop, fails: first}, "", "cpu", "wrong answers", 1},
+		"a card is never timed":                        {showroom{devices: desktop, cycle: slow("opencl:0")}, "", "opencl:0", "first OpenCL GPU", 1},
+		"a card that fails, and a fast integrated GPU": {showroom{devices: desktop, fails: first}, "", "opencl:1", "wrong answers; a typical", 3},
+		"a card that fails, and a slow integrated GPU": {showroom{devices: desktop, fails: first, cycle: slow("opencl:1")}, "", "cpu", "wrong answers; a typical", 3},
+		"a slow integrated GPU by name":                {showroom{devices: laptop, cycle: slow("opencl:0")}, "opencl", "opencl:0", "", 1},
+
+		"cpu":    {showroom{devices: gpus}, "cpu", "cpu", "", 1},
+		"opencl": {showroom{devices: gpus}, "opencl", "opencl:0", "", 1},
+		"a list": {showroom{devices: gpus}, " OpenCL:1, opencl:0", "opencl:1,opencl:0", "", 2},
 	} {
 		info, err := c.room.visit(t, Config{Device: c.asked})
 		if err != nil || info.Device != c.got || !strings.Contains(info.Reason, c.reason) || (c.reason == "") != (info.Reason == "") {
 			t.Errorf("%s: got %q because %q, %v", name, info.Device, info.Reason, err)
 		}
-		if c.room.driverLoaded != (c.asked != "cpu") {
-			t.Errorf("%s: driver loaded: %v", name, c.room.driverLoaded)
+		if c.room.driverLoaded != (c.asked != "cpu") || len(c.room.opened) != c.opens {
+			t.Errorf("%s: driver loaded: %v; opened %q", name, c.room.driverLoaded, c.room.opened)
+		}
+	}
+}
+
+func TestAnIntegratedGPUIsTimedOnce(t *testing.T) {
+	config := Config{CacheDir: t.TempDir()}
+	for i, c := range []struct {
+		driver string
+		cycle  time.Duration
+		got    string
+		opens  int
+	}{
+		{"1", time.Second, "cpu", 3},
+		{"1", time.Microsecond, "cpu", 1},
+		{"2", time.Microsecond, "opencl:0", 3},
+		{"2", time.Second, "opencl:0", 1},
+	} {
+		room := showroom{devices: []Device{integratedGPU(0)}, cycle: map[string]time.Duration{"opencl:0": c.cycle}}
+		room.devices[0].Driver = c.driver
+		if info, err := room.visit(t, config); err != nil || info.Device != c.got || len(room.opened) != c.opens {
+			t.Errorf("start %d: got %q after opening %q, %v", i+1, info.Device, room.opened, err)
 		}
 	}
 }
