@@ -33,7 +33,7 @@ INLINE bool has_piece(int n, int width) {
   return (n + 1) * NORM_ITEMS <= width / NORM_PIECE || NORM_ITEM + n * NORM_ITEMS < width / NORM_PIECE;
 }
 
-INLINE void load_pieces(Piece pieces[ITEM_PIECES], global const float *row) {
+INLINE void load_pieces(Piece *pieces, global const float *row) {
   UNROLL
   for (int n = 0; n < ITEM_PIECES; n++)
     pieces[n] = has_piece(n, WIDTH) ? ((global const Piece *)row + NORM_ITEM)[n * NORM_ITEMS] : 0;

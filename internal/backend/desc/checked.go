@@ -114,7 +114,7 @@ func (b *Backend) coverage() knownanswer.Coverage {
 	if b.path == tuning.Serial { // it has the same kernels for every size
 		return knownanswer.Coverage{Positions: backend.PageSize + 2, Rows: []int{1, 5}}
 	}
-	// The GEMV and the megakernels, the small and the large GEMM, and Hopper's two schedules.
+	// The GEMV and the megakernels, the small and the large GEMM, and Hopper's narrow and wide tiles.
 	c := knownanswer.Coverage{
 		Positions: 9 * backend.PageSize, // more than the largest tile of flash attention
 		Rows:      []int{1, 2, 13, 29, b.settings["vector_rows"] + 1, 61, 125, 1021, b.limits.Rows},

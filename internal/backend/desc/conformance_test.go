@@ -1,7 +1,9 @@
 package desc
 
 import (
+	"flag"
 	"slices"
+	"strings"
 	"testing"
 
 	"go.uber.org/zap"
@@ -14,6 +16,8 @@ import (
 	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/model"
 )
+
+var exhaustive = flag.Bool("exhaustive", false, "run the GPU kernels on a CPU with every model, and compile for more GPUs")
 
 // deviceOfKind returns the first OpenCL "cpu" or "gpu".
 func deviceOfKind(t testing.TB, kind string) Device {
@@ -53,10 +57,25 @@ func TestConformanceOnCPU(t *testing.T) {
 }
 
 func TestConformanceOfGPUKernelsOnCPU(t *testing.T) {
-	options := Options{testHooks: testHooks{path: tuning.Portable}}
-	conformance.Run(t, opener(t, deviceOfKind(t, "cpu"), options), conformance.Options{
-		Models: []string{"odd"}, Precisions: []model.Precision{model.F16},
-	})
+	suite := conformance.Options{Models: []string{"odd"}, Precisions: []model.Precision{model.F16}}
+	if *exhaustive {
+		suite = conformance.Options{}
+	}
+	device, options := deviceOfKind(t, "cpu"), Options{testHooks: testHooks{path: tuning.Portable}}
+	offered := slices.ContainsFunc(device.cl.Extensions, func(name string) bool { return strings.HasSuffix(name, "_subgroups") })
+	options.testHooks.launched = func(k *kernel) {
+		if _, used := k.constants["SUB_GROUPS"]; k.handle.Name == "decode_attention" && used != offered {
+			t.Errorf("the driver has sub-groups: %t; attention uses them: %t", offered, used)
+		}
+	}
+	conformance.Run(t, opener(t, device, options), suite)
+}
+
+// NVIDIA's portable defaults have the tiles of 96 rows, and the most slices.
+func TestConformanceOfNVIDIAsPortableKernelsOnCPU(t *testing.T) {
+	device, options := deviceOfKind(t, "cpu"), Options{testHooks: testHooks{path: tuning.Portable}}
+	device.Vendor = "NVIDIA Corporation"
+	conformance.Run(t, opener(t, device, options), conformance.Options{Models: []string{"round"}, Precisions: []model.Precision{model.Int8}})
 }
 
 func TestConformanceOnGPU(t *testing.T) {

@@ -101,8 +101,8 @@ func checkEveryFault(t *testing.T, s start, skip func(name string) bool) (unused
 // kernelsOf lists the kernels that a cycle may launch.
 func kernelsOf(b *Backend) (names []string) {
 	k, c := &b.kernels, &b.kernels.coils[0]
-	all := append(k.prompt[:], k.embed, k.selectPicks, k.scoreTargets, k.scoreStats, k.score, k.oneRow, k.manyRows, k.hopperScore,
-		c.flashAttention, c.decodeAttention)
+	all := []*kernel{k.prompt, k.embed, k.selectPicks, k.scoreTargets, k.scoreStats, k.score, k.oneRow, k.manyRows, k.hopperScore,
+		c.flashAttention, c.decodeAttention}
 	layers := c.matmuls()
 	for _, m := range append(layers[:], &k.lmHead) {
 		all = append(append(all, m.norm), m.variants[:]...)

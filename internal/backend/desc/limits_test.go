@@ -2,6 +2,8 @@ package desc
 
 import (
 	"errors"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,5 +80,36 @@ func TestApplesClockIsPutRight(t *testing.T) {
 		if off := c.Spans[1].End.Sub(c.Spans[1].Queued) - (truth.End - truth.Queued); err != nil || off.Abs() > time.Microsecond {
 			t.Errorf("on a clock of speed %g a span of %v is off by %v (%v)", speed, truth.End-truth.Queued, off, err)
 		}
+	}
+}
+
+// The driver either lacks the sub-groups that it lists, or sums wrongly with them.
+func TestFaultySubGroupsAreDoneWithout(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
+	boasting := *s.device.cl
+	boasting.Extensions, s.device.cl = []string{"cl_intel_subgroups"}, &boasting
+	s.options.testHooks.path = tuning.Portable
+	s.options.testHooks.damageSource = func(source string) string {
+		if !strings.Contains(source, "#define SUB_GROUPS") {
+			return source
+		}
+		return strings.Replace(source, "sub_group_reduce_add(v.y)", "v.y", 1)
+	}
+	if o := s.open(); o.err != nil || o.warnings != 1 || o.passes != 1 {
+		t.Error(o)
+	}
+}
+
+func TestProgramsAreCachedUnlessTheDriverIsPoCL(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
+	s.options.Settings = tuning.Settings{}
+	o := s.open()
+	binaries, _ := filepath.Glob(filepath.Join(s.options.CacheDir, "*.clbin"))
+	if o.err != nil || (len(binaries) == 0) != strings.Contains(s.device.cl.Platform.Version, "PoCL") {
+		t.Errorf("%s left %d binaries: %v", s.device.cl.Platform.Version, len(binaries), o)
+	}
+	s.options.Settings = nil
+	if o := s.open(); o.err != nil || o.checks != 1 {
+		t.Errorf("from the cache: %v", o)
 	}
 }

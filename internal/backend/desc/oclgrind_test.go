@@ -82,7 +82,8 @@ func TestOclgrindFindsNoFault(t *testing.T) {
 		{"portable_int8", Options{Settings: smallGroups()}, "round", model.Int8, []string{findRaces}},
 		{"tensor_twins", Options{Launch: Coils, Settings: smallGroups(), testHooks: testHooks{path: tuning.Tensor}}, "odd", model.F16, []string{findRaces}},
 		// The groups of a fused launch race on purpose, so only their accesses are checked.
-		{"fused", simulatedFusion(), "odd", model.F16, sideBySide},
+		{"fused_f16", simulatedFusion(), "odd", model.F16, sideBySide},
+		{"fused_int8", simulatedFusion(), "round", model.Int8, sideBySide},
 		{"fused_qwen", simulatedFusion(), "qwen", model.F16, sideBySide},
 		{"fused_neox", simulatedFusion(), "neox", model.F16, sideBySide},
 		{"tensor_twins_qwen", Options{Launch: Coils, Settings: smallGroups(), testHooks: testHooks{path: tuning.Tensor}}, "qwen", model.F16, []string{findRaces}},
@@ -90,9 +91,14 @@ func TestOclgrindFindsNoFault(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			findings := simulate(t, func(device Device) {
-				conformance.Run(t, opener(t, device, c.options), conformance.Options{
+				options, ran := c.options, make(map[string]bool)
+				options.testHooks.launched = func(k *kernel) { ran[k.handle.Name] = true }
+				conformance.Run(t, opener(t, device, options), conformance.Options{
 					Tier: conformance.Tiny, Models: []string{c.model}, Precisions: []model.Precision{c.precision},
 				})
+				if fused := strings.HasPrefix(c.name, "fused"); ran["one_row_cycle"] != fused || ran["many_rows_cycle"] != fused {
+					t.Errorf("the kernels that ran are %v", ran)
+				}
 			}, c.environment...)
 			if findings != "" {
 				t.Errorf("Oclgrind reports:\n%.4000s", findings)

@@ -1,6 +1,8 @@
 package desc
 
 import (
+	"bytes"
+	"io/fs"
 	"slices"
 	"strings"
 	"testing"
@@ -8,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/kernels"
 )
 
 func TestSignaturesAreReadFromTheSource(t *testing.T) {
@@ -34,5 +37,23 @@ func TestAnArgumentMustMatchAParametersNameAndType(t *testing.T) {
 		if err := k.set(name, value); err == nil || !strings.Contains(err.Error(), name) {
 			t.Errorf("setting %s to %#v: %v", name, value, err)
 		}
+	}
+}
+
+// OpenCL promises nothing of their accuracy.
+func TestOnlyNVIDIAsSourcesUseNativeFunctions(t *testing.T) {
+	var users []string
+	err := fs.WalkDir(kernels.Sources(), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || strings.Contains(name, "hopper") || name == "fused/prompt.cl" {
+			return err
+		}
+		text, err := fs.ReadFile(kernels.Sources(), name)
+		if bytes.Contains(text, []byte("native_")) {
+			users = append(users, name)
+		}
+		return err
+	})
+	if err != nil || !slices.Equal(users, []string{"primitives/nvidia.h"}) {
+		t.Errorf("native functions are in %q (%v); use those of primitives.h", users, err)
 	}
 }
