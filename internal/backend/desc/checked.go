@@ -120,7 +120,10 @@ func (b *Backend) coverage() knownanswer.Coverage {
 		Rows:      []int{1, 2, 13, 29, b.settings["vector_rows"] + 1, 61, 125, 1021, b.limits.Rows},
 	}
 	if b.path == tuning.Tensor {
-		c.Positions = 512 // split-KV attention starts by position 400
+		c.Positions = 512 // in a megakernel, split-KV attention starts by position 400
+	}
+	if b.splitsKV() {
+		c.Positions = longContext + backend.PageSize // and in the coils only here
 	}
 	return c
 }

@@ -60,6 +60,9 @@ func eachProgram(t *testing.T, device Device, builds []build, compile func(t *te
 	for i, b := range builds {
 		m := smallModel
 		m.Heads = b.heads
+		if b.heads == 6 { // as in the models that have such heads
+			m.KVHeads, m.Context = 2, 8192
+		}
 		d := newDesign(device, m, backend.Config{Weights: b.weights, Slots: 64}, Options{})
 		var err error
 		if d.settings, err = (tuning.Settings{}).Complete(d.spaceKey()); err != nil {
@@ -130,7 +133,7 @@ func TestDefaultsSpillNothingOnIntel(t *testing.T) {
 	for _, target := range targets("dg2", "skl", "tgllp") {
 		t.Run(target, func(t *testing.T) {
 			device := Device{Vendor: "Intel(R) Corporation", cl: &cl.Device{LocalMemSize: 64 << 10, Extensions: []string{"cl_intel_subgroups"}}}
-			eachProgram(t, device, portableBuilds(), func(t *testing.T, p *program, file string) {
+			eachProgram(t, device, portableBuilds(), func(t *testing.T, _ *program, file string) {
 				// Without -w, which would hide the warnings.
 				if spills := intelSpills(t, target, file, "-cl-std="+baseLanguage); len(spills) > 0 {
 					t.Errorf("%s", spills)
@@ -176,10 +179,11 @@ func TestASpillIsSeen(t *testing.T) {
 func TestNVIDIASourcesAssemble(t *testing.T) {
 	const library = "/usr/lib/clc/nvptx64--nvidiacl.bc"
 	header, entry := regexp.MustCompile(`\.version .*\n\.target sm_80`), regexp.MustCompile(`(?s)\.entry [^)]*\)\n`)
-	for capability, builds := range map[int][]build{
-		80: {{6, model.Int8}},
-		90: {{12, model.F16}},
-	} {
+	cards := map[int][]build{90: {{12, model.Int8}}} // at int8 the LM head is f16, so both formats are met
+	if *exhaustive {
+		cards = map[int][]build{80: {{6, model.Int8}}, 90: {{12, model.F16}, {6, model.Int8}}}
+	}
+	for capability, builds := range cards {
 		t.Run(fmt.Sprint("sm_", capability), func(t *testing.T) {
 			ptxas := tool(t, "nvidia/nvidia/cu13/bin/ptxas")
 			device := Device{Vendor: "NVIDIA Corporation", cl: &cl.Device{LocalMemSize: 48 << 10, ComputeCapability: capability}}

@@ -21,6 +21,7 @@ var faults = map[string]string{
 	"norm":             "shift = gain;",
 	"norm_picks":       "shift = gain;",
 	"coil_qkv":         "normed += 64; shift = gain;",
+	"qk_norm":          "key_gain = query_gain;",
 	"coil_projection":  "attended += 64;",
 	"coil_up":          "normed += 64; shift = gain;",
 	"coil_down":        "intermediate += 64;",
@@ -73,25 +74,22 @@ func checkEveryFault(t *testing.T, s start, skip func(name string) bool) (unused
 		t.Fatal(err)
 	}
 	s.options.Settings = tuning.Lookup(key, s.options.CacheDir, s.config.Logger)[0].Settings
-	for i := -1; i < len(launched); i++ {
-		if i >= 0 {
-			if faulty = slices.Sorted(maps.Keys(launched))[i]; skip(faulty) {
-				continue
-			}
-		}
-		key.Kernels = faulty // so that no pass is found
+	b, err := newChecked(key, s.device, s.checkpoint, s.config, s.options)
+	if err != nil {
+		t.Fatalf("with no fault: %v", err)
+	}
+	unused = slices.DeleteFunc(kernelsOf(b), func(name string) bool { return launched[name] })
+	b.Close()
+
+	key.Kernels = "others" // so that its pass is not found
+	for _, faulty = range slices.DeleteFunc(slices.Sorted(maps.Keys(launched)), skip) {
 		b, err := newChecked(key, s.device, s.checkpoint, s.config, s.options)
-		if faulty != "" {
-			if !errors.Is(err, backend.ErrNoDevice) || !strings.Contains(err.Error(), "wrong answers") {
-				t.Errorf("with a fault in %s: %v", faulty, err)
-			}
-		} else if err != nil {
-			t.Fatalf("with no fault: %v", err)
-		} else {
-			unused = slices.DeleteFunc(kernelsOf(b), func(name string) bool { return launched[name] })
-		}
 		if err == nil {
 			b.Close()
+			t.Fatalf("a fault in %s passes", faulty)
+		}
+		if !errors.Is(err, backend.ErrNoDevice) || !strings.Contains(err.Error(), "wrong answers") {
+			t.Errorf("with a fault in %s: %v", faulty, err)
 		}
 	}
 	t.Logf("the check launches %d kernels", len(launched))
@@ -102,7 +100,7 @@ func checkEveryFault(t *testing.T, s start, skip func(name string) bool) (unused
 func kernelsOf(b *Backend) (names []string) {
 	k, c := &b.kernels, &b.kernels.coils[0]
 	all := []*kernel{k.prompt, k.embed, k.selectPicks, k.scoreTargets, k.scoreStats, k.score, k.oneRow, k.manyRows, k.hopperScore,
-		c.flashAttention, c.decodeAttention}
+		c.qkNorm, c.flashAttention, c.decodeAttention, c.mergeAttention}
 	layers := c.matmuls()
 	for _, m := range append(layers[:], &k.lmHead) {
 		all = append(append(all, m.norm), m.variants[:]...)
@@ -119,7 +117,9 @@ func TestAFaultInAnyKernelIsNoticed(t *testing.T) {
 	none := func(string) bool { return false }
 	for name, path := range map[string]tuning.Path{"serial": tuning.Serial, "portable": tuning.Portable} {
 		t.Run(name, func(t *testing.T) {
-			s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 3})
+			m := twoBlocks
+			m.QKNorm, m.Context = true, longContext+2 // so that it has every kernel
+			s := newStart(t, deviceOfKind(t, "cpu"), m, backend.Config{Slots: 1})
 			threeUnits := *s.device.cl // so that each GEMM has its sizes, on every machine
 			threeUnits.ComputeUnits, s.device.cl, s.options.testHooks.path = 3, &threeUnits, path
 			if unused := checkEveryFault(t, s, none); len(unused) > 0 {
@@ -140,7 +140,7 @@ func TestAFaultInAnyKernelIsNoticed(t *testing.T) {
 
 func TestAFaultInAnyKernelIsNoticedOnGPU(t *testing.T) {
 	device, m := deviceOfKind(t, "gpu"), smallModel
-	m.Blocks, m.Vocab = 2, 20000
+	m.Blocks, m.Vocab, m.Context = 2, 20000, 2*longContext
 	for name, c := range map[string]struct {
 		launch   Launch
 		settings tuning.Settings

@@ -35,7 +35,7 @@ type suite struct {
 }
 
 func newSuite(m model.Config, limits backend.Limits, coverage Coverage) suite {
-	length := min(coverage.Positions, m.Context, limits.Rows)
+	length := min(coverage.Positions, m.Context)
 	streams := min(limits.Pages, limits.TableEntries) / backend.PagesFor(length)
 	s := suite{model: m, limits: limits, texts: NewTexts(m.Vocab, length), length: length}
 	for _, rows := range coverage.Rows {
@@ -64,8 +64,9 @@ func (s suite) probes() []Probe {
 		}
 		probes = append(probes, s.withScores(next(rows)))
 	}
-	if slices.Max(s.sizes) < s.length { // the rows that follow need the whole text in the KV cache
-		probes = append(probes, s.withScores(s.prompts(0, s.length)))
+	// The rows that follow need the whole text in the KV cache.
+	for at := 0; slices.Max(s.sizes) < s.length && at < s.length; at += s.limits.Rows {
+		probes = append(probes, s.withScores(s.prompts(at, min(s.limits.Rows, s.length-at))))
 	}
 	probes[0].StartGreedy(0, s.texts[0][:1])
 	return append(probes, s.decodeBatch(),
