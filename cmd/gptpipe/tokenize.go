@@ -3,11 +3,15 @@ package main
 import (
 	"bufio"
 	"context"
+	"io/fs"
 	"strconv"
 
 	"github.com/spf13/cobra"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/hub"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/source"
 	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
+	"github.com/gptpipe/gptpipe/model"
 )
 
 func (a *app) tokenizeCommand() *cobra.Command {
@@ -30,15 +34,15 @@ func (a *app) tokenizeCommand() *cobra.Command {
 	return command
 }
 
-// tokenize needs no device and no weights, so it does not load the model. It
+// tokenize needs no device and no weights, so it fetches only the tokenizer. It
 // writes its JSON by hand so that ids need not be kept.
 func (a *app) tokenize(ctx context.Context, text string, special bool) error {
-	checkpoint, err := a.checkpoint(ctx)
-	if err != nil {
+	progress := downloadProgress{stderr: a.stderr}
+	files, err := source.FindTokenizer(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report}, checkpointFiles)
+	if progress.close(); err != nil {
 		return err
 	}
-	defer checkpoint.Close()
-	tokenizer, err := tokenizer.Load(checkpoint.Files())
+	tokenizer, err := tokenizer.Load(files)
 	if err != nil {
 		return err
 	}
@@ -58,4 +62,12 @@ func (a *app) tokenize(ctx context.Context, text string, special bool) error {
 	}
 	_, _ = out.WriteString(closing)
 	return out.Flush()
+}
+
+func checkpointFiles(path string) (fs.FS, error) {
+	checkpoint, err := model.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return checkpoint.Files(), checkpoint.Close()
 }

@@ -4,6 +4,7 @@ package gguf
 
 import (
 	"fmt"
+	"io"
 	"math/bits"
 	"slices"
 	"strings"
@@ -28,7 +29,15 @@ const (
 
 // Read parses the header.
 func Read(file *weights.File) (*Contents, error) {
-	r := newReader(file)
+	r := newReader(io.NewSectionReader(file, 0, file.Size()), file.Size())
+	c, err := r.header()
+	if err != nil {
+		return nil, err
+	}
+	return c, c.place(file, r.offset)
+}
+
+func (r *reader) header() (*Contents, error) {
 	magic, version := r.number(4), uint32(r.number(4))
 	switch {
 	case r.err != nil:
@@ -54,10 +63,7 @@ func Read(file *weights.File) (*Contents, error) {
 		name := r.text()
 		add(r, c.Tensors, name, r.tensor())
 	}
-	if r.err != nil {
-		return nil, r.err
-	}
-	return c, c.place(file, r.offset)
+	return c, r.err
 }
 
 func add[T any](r *reader, table map[string]T, name string, value T) {

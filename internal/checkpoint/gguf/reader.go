@@ -42,8 +42,8 @@ type reader struct {
 	err          error
 }
 
-func newReader(file *weights.File) *reader {
-	return &reader{in: bufio.NewReaderSize(io.NewSectionReader(file, 0, file.Size()), 64<<10), size: file.Size()}
+func newReader(in io.Reader, size int64) *reader {
+	return &reader{in: bufio.NewReaderSize(in, 64<<10), size: size}
 }
 
 func (r *reader) fail(err error) {

@@ -3,9 +3,14 @@ package gguf
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"math"
+	"os"
+	"path/filepath"
 	"slices"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 )
 
@@ -48,6 +53,36 @@ func (c *Contents) Tokenizer() fs.FS {
 		return nil
 	}
 	return tokenizer.Folder(c.tokenizerArrays)
+}
+
+// ReadTokenizer is [Contents.Tokenizer] for the start of a file, whose size is -1 if it is
+// not known. It reads little past the header.
+func ReadTokenizer(in io.Reader, size int64) (fs.FS, error) {
+	if size < 0 {
+		size = math.MaxInt64
+	}
+	c, err := newReader(in, size).header()
+	if err != nil {
+		return nil, err
+	}
+	if files := c.Tokenizer(); files != nil {
+		return files, nil
+	}
+	return nil, weights.Invalid("the GGUF file has no tokenizer")
+}
+
+// OpenTokenizer is ReadTokenizer for a path.
+func OpenTokenizer(path string) (fs.FS, error) {
+	file, err := weights.Open(os.DirFS(filepath.Dir(path)), filepath.Base(path))
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	defer file.Close()
+	files, err := ReadTokenizer(io.NewSectionReader(file, 0, file.Size()), file.Size())
+	if err != nil {
+		return nil, fmt.Errorf("opening %s: %w", path, err)
+	}
+	return files, nil
 }
 
 // scheme reads llama.cpp's name for the steps around the merges. A name stands for the

@@ -41,6 +41,13 @@ func obtainCheckpoint(s snapshot, obtain obtainer) error {
 	if err := refuseForeign(s); err != nil {
 		return err
 	}
+	if err := obtainTokenizer(obtain); err != nil {
+		return err
+	}
+	return obtainWeights(s, obtain)
+}
+
+func obtainTokenizer(obtain obtainer) error {
 	// tokenizerSettled takes a vocabulary as proof that the settings are done.
 	if err := obtainEach(tokenizerSettings(), obtain); err != nil {
 		return err
@@ -49,10 +56,7 @@ func obtainCheckpoint(s snapshot, obtain obtainer) error {
 	if err == nil && !found {
 		err = obtainEach([]string{vocabularyFile, mergesFile}, obtain)
 	}
-	if err != nil {
-		return err
-	}
-	return obtainWeights(s, obtain)
+	return err
 }
 
 func obtainEach(names []string, obtain obtainer) error {

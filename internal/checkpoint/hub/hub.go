@@ -79,26 +79,49 @@ func hubUnavailable(err error) bool {
 
 // download completes the snapshot that the revision names on the hub now.
 func download(ctx context.Context, model modelName, cache cache, settings settings) (string, error) {
-	if settings.Offline {
-		return "", fmt.Errorf("%w: offline mode is on and the model is not in %s; "+
-			"turn it off (HF_HUB_OFFLINE) for one run, or name a local folder", ErrUnreachable, settings.CacheDir)
-	}
-	remote, err := newRemote(settings, model.repo)
+	remote, first, err := connect(ctx, model, settings)
 	if err != nil {
 		return "", err
 	}
 	defer remote.close()
-
-	first, err := remote.describeFirst(ctx, model)
-	if err != nil {
+	snapshot := cache.snapshot(first.commit())
+	if err := install(ctx, remote, snapshot, first); err != nil {
 		return "", err
 	}
-	snapshot := cache.snapshot(first.commit())
-	obtain := func(name string) (bool, error) {
+	if model.gguf == "" {
+		if err := obtainCheckpoint(snapshot, remote.obtainer(ctx, snapshot, first.revision)); err != nil {
+			return "", err
+		}
+	}
+	// The revision moves last, so a broken-off update leaves the old copy in use.
+	return snapshot.path(model.gguf), cache.setRef(model.revision, snapshot.commit)
+}
+
+// connect returns the repository, which the caller must close, and its first file.
+func connect(ctx context.Context, model modelName, settings settings) (*remote, remoteFile, error) {
+	if settings.Offline {
+		return nil, remoteFile{}, fmt.Errorf("%w: offline mode is on and the model is not in %s; "+
+			"turn it off (HF_HUB_OFFLINE) for one run, or name a local folder", ErrUnreachable, settings.CacheDir)
+	}
+	remote, err := newRemote(settings, model.repo)
+	if err != nil {
+		return nil, remoteFile{}, err
+	}
+	first, err := remote.describeFirst(ctx, model)
+	if err != nil {
+		remote.close()
+		return nil, remoteFile{}, err
+	}
+	return remote, first, nil
+}
+
+// obtainer returns an obtainer that downloads a revision's files into its snapshot.
+func (r *remote) obtainer(ctx context.Context, snapshot snapshot, revision string) obtainer {
+	return func(name string) (bool, error) {
 		if snapshot.has(name) || snapshot.lacks(name) {
 			return snapshot.has(name), nil
 		}
-		file, err := remote.describe(ctx, first.revision, name)
+		file, err := r.describe(ctx, revision, name)
 		if _, certain := errors.AsType[absentError](err); certain {
 			return false, snapshot.markLacking(name)
 		}
@@ -108,17 +131,6 @@ func download(ctx context.Context, model modelName, cache cache, settings settin
 		if err != nil {
 			return false, err
 		}
-		return true, install(ctx, remote, snapshot, file)
+		return true, install(ctx, r, snapshot, file)
 	}
-
-	if err := install(ctx, remote, snapshot, first); err != nil {
-		return "", err
-	}
-	if model.gguf == "" {
-		if err := obtainCheckpoint(snapshot, obtain); err != nil {
-			return "", err
-		}
-	}
-	// The revision moves last, so a broken-off update leaves the old copy in use.
-	return snapshot.path(model.gguf), cache.setRef(model.revision, snapshot.commit)
 }

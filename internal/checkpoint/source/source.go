@@ -19,8 +19,7 @@ import (
 // is an existing path, or that looks like one, never reaches the network.
 func Find(ctx context.Context, name string, options hub.Options) (string, error) {
 	if name == "" {
-		return "", fmt.Errorf("%w: the model's name is empty: give a folder, a file or a hub name such as openai-community/gpt2",
-			weights.ErrInvalid)
+		return "", errEmptyName()
 	}
 	if isPath(name) {
 		return name, nil
@@ -30,6 +29,10 @@ func Find(ctx context.Context, name string, options hub.Options) (string, error)
 		return "", classify(err)
 	}
 	return path, nil
+}
+
+func errEmptyName() error {
+	return fmt.Errorf("%w: the model's name is empty: give a folder, a file or a hub name such as openai-community/gpt2", weights.ErrInvalid)
 }
 
 func isPath(name string) bool {
