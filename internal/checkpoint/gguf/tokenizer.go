@@ -100,13 +100,13 @@ func (c *Contents) scheme() (tokenizer.Scheme, error) {
 	}
 	switch name := setting[string](c, "pre"); name {
 	case "", "default": // from before llama.cpp recorded a name
-		if c.Settings["general.architecture"] == "gptneox" {
-			return tokenizer.GPTNeoX, nil
+		architecture, _ := c.Settings["general.architecture"].(string)
+		if scheme, ok := map[string]tokenizer.Scheme{
+			"": tokenizer.GPT2, "gpt2": tokenizer.GPT2, "gptneox": tokenizer.GPTNeoX, "qwen2": tokenizer.Qwen2,
+		}[architecture]; ok {
+			return scheme, nil
 		}
-		if c.Settings["general.architecture"] == "qwen2" {
-			return tokenizer.Qwen2, nil
-		}
-		return tokenizer.GPT2, nil
+		return 0, fmt.Errorf("%w: the GGUF file does not name its pre-tokenizer (tokenizer.ggml.pre); convert it again", errors.ErrUnsupported)
 	case "gpt-2", "phi-2", "jina-es", "jina-de", "jina-v2-es", "jina-v2-de", "jina-v2-code", "roberta-bpe":
 		return tokenizer.GPT2, nil
 	case "olmo", "mpt":

@@ -1,8 +1,10 @@
 package gguf
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
+	"os"
 	"reflect"
 	"slices"
 	"testing"
@@ -69,4 +71,46 @@ func TestBadTokenizersAreRefusedByBothRoutes(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestAnUnnamedPreTokenizerFollowsTheArchitecture(t *testing.T) {
+	c := smallTokenizer()
+	for architecture, want := range map[string]tokenizer.Scheme{"gpt2": tokenizer.GPT2, "gptneox": tokenizer.GPTNeoX, "qwen2": tokenizer.Qwen2} {
+		c.Settings["general.architecture"] = architecture
+		if got, err := c.scheme(); err != nil || got != want {
+			t.Errorf("%s: got scheme %d, %v; want %d", architecture, got, err, want)
+		}
+	}
+	c.Settings["general.architecture"] = "llama" // it may be Llama 3's or SmolLM2's
+	if _, err := c.scheme(); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("llama: got %v, want %v", err, errors.ErrUnsupported)
+	}
+}
+
+func FuzzReadTokenizer(f *testing.F) {
+	for _, kind := range []string{"llama2", "llama3", "qwen2"} {
+		seed, err := os.ReadFile("../../text/tokenizer/testdata/kinds/" + kind + "/tokenizer.gguf")
+		if err != nil {
+			f.Fatal(err)
+		}
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		files, err := ReadTokenizer(bytes.NewReader(data), int64(len(data)))
+		if err != nil {
+			return
+		}
+		loaded, err := tokenizer.Load(files)
+		if err != nil {
+			if !errors.Is(err, tokenizer.ErrCorrupt) && !errors.Is(err, errors.ErrUnsupported) {
+				t.Fatalf("an error of no known kind: %v", err)
+			}
+			return
+		}
+		for piece, err := range loaded.Pieces(t.Context(), "Hello  wo\u0301rld<s> 12▁你", true) {
+			if err == nil && loaded.Token(piece.ID) == "" {
+				t.Fatalf("id %d has no token", piece.ID)
+			}
+		}
+	})
 }

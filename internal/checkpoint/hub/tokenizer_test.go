@@ -1,7 +1,6 @@
 package hub
 
 import (
-	"io"
 	"io/fs"
 	"maps"
 	"net/http"
@@ -50,7 +49,7 @@ func TestATokenizerComesFromTheHeaderOfAGGUFFile(t *testing.T) {
 		if !isDownload(r) {
 			return false
 		}
-		_, _ = io.WriteString(w, string(header[:sent]))
+		_, _ = w.Write(header[:sent])
 		_ = http.NewResponseController(w).Flush()
 		<-r.Context().Done() // the rest never comes
 		return true

@@ -132,6 +132,7 @@ func (a *Arrays) mergesByScore(vocabulary map[string]int) ([]spelledMerge, error
 func (a *Arrays) vocabulary() (map[string]int, *settings) {
 	vocabulary := make(map[string]int, len(a.Tokens))
 	s := &settings{Class: "GPT2Tokenizer", PrefixSpace: a.PrefixSpace, AddStart: a.AddStart, Added: map[int]addedToken{}}
+	normalized := a.Scheme == GPT2 || a.Scheme == GPTNeoX // as the added tokens of their originals are
 	if a.Scheme != GPT2 {
 		s.Class = "PreTrainedTokenizerFast"
 	}
@@ -141,7 +142,7 @@ func (a *Arrays) vocabulary() (map[string]int, *settings) {
 			vocabulary[token] = id
 		}
 		if kind == Added || kind == Special {
-			s.Added[id] = addedToken{ID: id, Content: token, Special: kind == Special, Normalized: kind == Added && a.Scheme != SentencePiece}
+			s.Added[id] = addedToken{ID: id, Content: token, Special: kind == Special, Normalized: kind == Added && normalized}
 		}
 	}
 	named := func(id int) *addedToken {

@@ -135,7 +135,7 @@ func (e *encoder) emitParts(text string, position int, splitters []splitter) boo
 	}
 	for text != "" {
 		length := e.partLength(by, text)
-		if !e.emitParts(text[:length], position, rest) {
+		if len(rest) == 0 && !e.emitWord(text[:length], position) || len(rest) > 0 && !e.emitParts(text[:length], position, rest) {
 			return false
 		}
 		text, position = text[length:], position+length
@@ -166,7 +166,10 @@ func (e *encoder) emitWord(word string, position int) bool {
 		if e.dropsBytes || e.sentencePiece {
 			token = e.locate(e.tokens[id], word, at)
 		}
-		if !e.proceed() || !e.yield(Piece{int(id), e.origin(position + token.from)}, nil) {
+		if err := e.step(); err != nil {
+			return e.fail(err)
+		}
+		if !e.yield(Piece{int(id), e.origin(position + token.from)}, nil) {
 			return false
 		}
 		at = token.to

@@ -160,19 +160,25 @@ func TestEveryPhaseCanBeCancelled(t *testing.T) {
 	}
 }
 
+// allocated returns the bytes that encoding a text allocates.
+func allocated(t *testing.T, tokenizer *Tokenizer, text string) int {
+	t.Helper()
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for _, err := range tokenizer.Pieces(t.Context(), text, false) {
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
 func TestALongWordTakesTenBytesForEachOfItsOwn(t *testing.T) {
 	tokenizer := loadGPT2(t)
 	for _, part := range []string{"=", "ab", "\x01", "你"} {
 		word := strings.Repeat(part, 1<<17)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		for _, err := range tokenizer.Pieces(t.Context(), word, false) {
-			if err != nil {
-				t.Fatal(err)
-			}
-		}
-		runtime.ReadMemStats(&after)
-		if got := after.TotalAlloc - before.TotalAlloc; got > 10*uint64(len(word)) {
+		if got := allocated(t, tokenizer, word); got > 10*len(word) {
 			t.Errorf("%d bytes of %q allocated %d", len(word), part, got)
 		}
 	}

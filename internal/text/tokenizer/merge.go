@@ -20,9 +20,11 @@ func (e *encoder) encodeWord(word string) error {
 	if len(word) >= math.MaxInt32 {
 		return fmt.Errorf("a word of %d bytes is over the tokenizer's limit of 2 GiB", len(word))
 	}
-	if id, ok := e.wholeWords[word]; ok {
-		e.ids = append(e.ids, id)
-		return nil
+	if e.wholeWords != nil {
+		if id, ok := e.wholeWords[word]; ok {
+			e.ids = append(e.ids, id)
+			return nil
+		}
 	}
 	e.ids = slices.Grow(e.ids, len(word))
 	s, err := e.startSymbols(word)
@@ -60,9 +62,12 @@ func (e *encoder) encodeWord(word string) error {
 func (e *encoder) startSymbols(word string) (symbols, error) {
 	s, pairs := symbols(e.ids[len(e.ids):][:len(word)]), &e.pairs
 	pairs.resize(len(word))
-	last, end := none, 0
+	last, lastByte, end := none, byte(0), 0
 	for at := 0; at < len(word); {
-		id, size := e.firstSymbol(word[at:])
+		id, size := e.byteIDs[word[at]], 1
+		if e.sentencePiece && word[at] >= utf8.RuneSelf {
+			id, size = e.firstCharacter(word[at:])
+		}
 		if id == none {
 			return nil, fmt.Errorf("the model's vocabulary has no token for byte %#02x of %.40q", word[at], word)
 		}
@@ -75,9 +80,14 @@ func (e *encoder) startSymbols(word string) (symbols, error) {
 		if s[end] = id; size > 1 {
 			s.join(end, end+size, id)
 		}
-		if last != none {
+		switch {
+		case last == none:
+		case e.bytePairs != nil:
+			pairs.ranks[last] = e.bytePairs[lastByte][word[at-1]]
+		default:
 			pairs.ranks[last] = e.rank(s[last], id)
 		}
+		lastByte = word[at-1]
 		for last = end; end < last+size; end++ {
 			pairs.ranks[end] = noMerge
 		}
@@ -86,13 +96,11 @@ func (e *encoder) startSymbols(word string) (symbols, error) {
 	return s[:end], nil
 }
 
-// firstSymbol returns the token of a text's first character, or falls back on its first byte.
-func (t *Tokenizer) firstSymbol(text string) (id int32, size int) {
-	if t.sentencePiece && text[0] >= utf8.RuneSelf {
-		r, size := utf8.DecodeRuneInString(text)
-		if id, ok := t.characterIDs[r]; ok && size > 1 {
-			return id, size
-		}
+// firstCharacter returns the token of a character beyond ASCII, or falls back on its first byte.
+func (t *Tokenizer) firstCharacter(text string) (id int32, size int) {
+	r, size := utf8.DecodeRuneInString(text)
+	if id, ok := t.characterIDs[r]; ok && size > 1 {
+		return id, size
 	}
 	return t.byteIDs[text[0]], 1
 }

@@ -95,8 +95,8 @@ func (s *settings) named() []addedToken {
 		switch {
 		case token != nil:
 			tokens = append(tokens, *token)
-		case i < 3 && s.family() == "Llama":
-			tokens = append(tokens, addedToken{Content: [...]string{"<s>", "</s>", "<unk>"}[i], implied: true})
+		case i < 2 && s.family() == "Llama":
+			tokens = append(tokens, addedToken{Content: [...]string{"<s>", "</s>"}[i], implied: true})
 		case i < 3 && !s.isGeneric():
 			tokens = append(tokens, addedToken{Content: endOfText, implied: true})
 		default:

@@ -175,6 +175,10 @@ func startsWithSpace(text string) bool { return text[0] == ' ' || strings.HasPre
 func runLength(text string, kind class) int {
 	length := 0
 	for length < len(text) {
+		if kind == letter && isASCIILetter(text[length]) { // most of a text, and worth sparing a call
+			length++
+			continue
+		}
 		next, size := firstClass(text[length:])
 		if next != kind {
 			break
@@ -188,7 +192,7 @@ func runLength(text string, kind class) int {
 // not UTF-8 counts as punctuation.
 func firstClass(text string) (class, int) {
 	switch b := text[0]; {
-	case 'a' <= b|0x20 && b|0x20 <= 'z':
+	case isASCIILetter(b):
 		return letter, 1
 	case '0' <= b && b <= '9':
 		return number, 1
@@ -200,6 +204,8 @@ func firstClass(text string) (class, int) {
 	r, size := utf8.DecodeRuneInString(text)
 	return classOf(r), size
 }
+
+func isASCIILetter(b byte) bool { return 'a' <= b|0x20 && b|0x20 <= 'z' }
 
 func classOf(r rune) class {
 	after, _ := slices.BinarySearch(classRuns[:], uint32(r+1)<<4)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -101,15 +100,7 @@ func TestEveryKindTakesTwelveBytesForEachOfALongWord(t *testing.T) {
 	for name, tokenizer := range loadKinds(t) {
 		for _, part := range []string{"a", " ", "▁", "你"} {
 			word := strings.Repeat(part, 1<<17)
-			var before, after runtime.MemStats
-			runtime.ReadMemStats(&before)
-			for _, err := range tokenizer.Pieces(t.Context(), word, false) {
-				if err != nil {
-					t.Fatal(err)
-				}
-			}
-			runtime.ReadMemStats(&after)
-			if got := after.TotalAlloc - before.TotalAlloc; got > 12*uint64(len(word)) {
+			if got := allocated(t, tokenizer, word); got > 12*len(word) {
 				t.Errorf("%s: %d bytes of %q allocated %d", name, len(word), part, got)
 			}
 		}
@@ -136,6 +127,25 @@ func TestTheClassNamesTheStepsOfSplitFiles(t *testing.T) {
 		tokenizer := mustLoad(t, f)
 		if ids, err := tokenizer.encode("e\u0301", false); err != nil || tokenizer.decode(ids) != want {
 			t.Errorf("%s: got %+q, %v; want %+q", class, tokenizer.decode(ids), err, want)
+		}
+	}
+}
+
+func TestPostProcessorsNameTheLeadingToken(t *testing.T) {
+	const text, before = `{"Sequence":{"id":"A"}}`, `{"SpecialToken":{"id":"start"}}`
+	template := func(parts string) string {
+		return `{"type":"TemplateProcessing","single":[` + parts + `],"special_tokens":{"start":{"tokens":["b"]}}}`
+	}
+	for processor, want := range map[string]int{
+		template(before + "," + text): 1,
+		template(text + "," + before): none,
+		`{"type":"Sequence","processors":[{"type":"ByteLevel"},` + template(before+","+text) + `]}`: 1,
+		`{"type":"RobertaProcessing","sep":["a",0],"cls":["b",1]}`:                                  1,
+	} {
+		tokenizer := mustLoad(t, files{"tokenizer.json": `{"pre_tokenizer":{"type":"ByteLevel"},"post_processor":` + processor +
+			`,"model":{"vocab":{"a":0,"b":1},"merges":[]}}`})
+		if got, _ := tokenizer.Lead(); got != want {
+			t.Errorf("%s: got %d, want %d", processor, got, want)
 		}
 	}
 }

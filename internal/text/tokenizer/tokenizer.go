@@ -22,6 +22,7 @@ type Tokenizer struct {
 	characterIDs    map[rune]int32   // beyond ASCII; nil for byte-level BPE
 	wholeWords      map[string]int32 // nil without ignore_merges
 	ranks           map[pair]int32   // of the pairs that merge
+	bytePairs       *[256][256]int32 // the same for two bytes, without hashing; nil for SentencePiece
 	merged          []int32          // the id that the merge of each rank makes
 	mergesWithSpace [256]bool        // whether a merge joins the byte to a space after it
 	dropsBytes      bool

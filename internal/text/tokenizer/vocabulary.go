@@ -186,6 +186,14 @@ func (d *description) buildMerges(t *Tokenizer) error {
 			t.mergesWithSpace[before[len(before)-1]] = true
 		}
 	}
+	if !d.sentencePiece {
+		t.bytePairs = new([256][256]int32)
+		for left := range t.bytePairs {
+			for right := range t.bytePairs[left] {
+				t.bytePairs[left][right] = t.rank(t.byteIDs[left], t.byteIDs[right])
+			}
+		}
+	}
 	return nil
 }
 
