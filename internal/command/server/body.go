@@ -3,6 +3,7 @@ package server
 import (
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"os"
 	"time"
@@ -12,6 +13,7 @@ const (
 	maxBodyBytes   = 8 << 20
 	firstBodyBytes = 40 << 10  // reserved before any has arrived
 	quickBodyBytes = 256 << 10 // parsed without waiting for a turn
+	discardBytes   = 1 << 20   // of a refused body, for each tick
 )
 
 // read gives the request's JSON object to a route's reader, which returns the size
@@ -86,13 +88,26 @@ func (c *call) discardBody() {
 	if c.flush() != nil {
 		return
 	}
-	discard := struct{ io.Writer }{io.Discard} // without its ReadFrom, which makes four times the system calls
-	if c.request.ContentLength <= maxBodyBytes {
-		if _, err := io.CopyN(discard, c.request.Body, maxBodyBytes+1); err != nil {
-			return
+	if c.request.ContentLength > maxBodyBytes || c.discard(maxBodyBytes, c.start.Add(c.timeouts.request)) {
+		c.discard(math.MaxInt64, time.Now().Add(2*time.Second))
+	}
+}
+
+// discard reads the body until it ends or the deadline comes, or reports true once it
+// has read more than so many bytes. All refused bodies together are read one piece for
+// each tick: at full speed a few hundred would fill Go's run queue, and the model would
+// wait behind them at every step. The wait for a tick does not count against the client.
+func (c *call) discard(bytes int64, deadline time.Time) (more bool) {
+	sink := struct{ io.Writer }{io.Discard} // without its ReadFrom, which makes four times the system calls
+	buffer := make([]byte, 32<<10)
+	for ; bytes >= 0; bytes -= discardBytes {
+		_ = c.control.SetReadDeadline(deadline) // a closed connection fails the read too
+		if n, _ := io.CopyBuffer(sink, io.LimitReader(c.request.Body, discardBytes), buffer); n < discardBytes {
+			return false
 		}
+		paused := time.Now()
+		<-c.discardTicks
+		deadline = deadline.Add(time.Since(paused))
 	}
-	if c.control.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
-		_, _ = io.Copy(discard, c.request.Body)
-	}
+	return true
 }

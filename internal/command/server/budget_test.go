@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/testing/testenv"
@@ -171,6 +172,34 @@ func TestSlowUploadsHoldWhatTheySentAndLeaveRoomForSmallRequests(t *testing.T) {
 	for _, client := range clients {
 		client.Close()
 	}
+}
+
+func TestARefusedBodyIsReadAPieceForEachTick(t *testing.T) {
+	const pieces = 7
+	f := start(t, openFable(t), Options{})
+	ticks := make(chan time.Time)
+	f.server.discardTicks = ticks
+	all := reservation{budget: &f.server.budget}
+	all.add(DefaultMemoryBytes, DefaultMemoryBytes)
+
+	body := strings.Repeat(" ", pieces*discardBytes+1)
+	client, sent := f.dial(postHeader(len(body))), make(chan error, 1)
+	go func() {
+		_, err := io.WriteString(client, body)
+		sent <- err
+	}()
+	if status := f.status(client); status != http.StatusTooManyRequests {
+		t.Errorf("before the first tick the client got %d", status)
+	}
+	for piece := range pieces {
+		select {
+		case ticks <- time.Time{}:
+		case <-time.After(patience):
+			t.Fatalf("the server took only %d ticks", piece)
+		}
+	}
+	check(t, <-sent)
+	f.awaitMetric(`gptpipe_requests_total{route="/v1/completions",status="429"}`, 1)
 }
 
 func TestEveryRouteButTheProbesIsRefusedPastTheBudget(t *testing.T) {

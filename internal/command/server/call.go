@@ -16,8 +16,8 @@ const maxWriteBytes = 64 << 10 // under one deadline, so that a slow reader is n
 // every write.
 type call struct {
 	http.ResponseWriter
-	control      *http.ResponseController
-	writeTimeout time.Duration
+	control  *http.ResponseController
+	timeouts *timeouts
 
 	request *http.Request
 	model   *servedModel // nil for a probe
@@ -26,6 +26,7 @@ type call struct {
 
 	memory              reservation
 	parsing, formatting turn
+	discardTicks        <-chan time.Time
 
 	status int // for the log: a late failure replaces the 200 that was sent
 	usage  struct{ prompt, completion int }
@@ -38,9 +39,9 @@ type call struct {
 
 func (s *Server) newCall(w http.ResponseWriter, r *http.Request) *call {
 	c := &call{
-		ResponseWriter: w, control: http.NewResponseController(w), writeTimeout: s.timeouts.write,
+		ResponseWriter: w, control: http.NewResponseController(w), timeouts: &s.timeouts,
 		request: r, id: rand.Text(), start: time.Now(), memory: reservation{budget: &s.budget}, status: http.StatusOK,
-		parsing: turn{turns: s.parsing}, formatting: turn{turns: s.formatting},
+		parsing: turn{turns: s.parsing}, formatting: turn{turns: s.formatting}, discardTicks: s.discardTicks,
 	}
 	c.out.to = c
 	c.Header().Set("Content-Type", "application/json")
@@ -76,7 +77,7 @@ func (c *call) flush() error {
 }
 
 func (c *call) renewDeadline() {
-	_ = c.control.SetWriteDeadline(time.Now().Add(c.writeTimeout)) // a closed connection fails the write too
+	_ = c.control.SetWriteDeadline(time.Now().Add(c.timeouts.write)) // a closed connection fails the write too
 }
 
 // reply sends a small reply, with the call's status.

@@ -66,6 +66,7 @@ type Server struct {
 	budget              budget
 	load                load
 	parsing, formatting turns
+	discardTicks        <-chan time.Time
 	profiles            profiles
 	model               atomic.Pointer[servedModel]
 	loaded              chan struct{} // closed once model is set
@@ -89,7 +90,7 @@ func New(options Options) *Server {
 			header: 10 * time.Second, request: time.Minute, write: 30 * time.Second, idle: 2 * time.Minute,
 			loading: 10 * time.Second,
 		},
-		parsing: newTurns(), formatting: newTurns(),
+		parsing: newTurns(), formatting: newTurns(), discardTicks: time.Tick(time.Millisecond),
 		loaded: make(chan struct{}),
 		budget: budget{limit: cmp.Or(options.MemoryBytes, DefaultMemoryBytes)},
 		load:   load{maxWaiting: cmp.Or(options.MaxWaiting, DefaultMaxWaiting)},
