@@ -77,7 +77,7 @@ func (r *Recorder) AddCycle(host profile.Cycle, device *backend.Cycle) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	raw := &r.batch[r.batched]
-	raw.host, raw.spans, raw.load = host, append(raw.spans[:0], device.Spans...), measure(device)
+	raw.host, raw.spans, raw.load = host, append(raw.spans[:0], device.Spans...), measure(device, r.config.Model.Window.Size)
 	if r.batched++; r.batched == batchSize {
 		r.tallyBatch()
 	}

@@ -140,6 +140,41 @@ func TestADecodeCycleCostsWhatTheModelWeighs(t *testing.T) {
 	}
 }
 
+func TestCostsFollowTheSwitches(t *testing.T) {
+	const width, queries, keys, inner, window = 40, 6 * 16, 2 * 16, 100, 8
+	const rows = 10
+	for _, before := range []int{0, 5, 30} {
+		r := New(Config{
+			Model: model.Config{
+				Vocab: 50, Context: 64, Width: width, Heads: 6, KVHeads: 2, HeadWidth: 16, Blocks: 2, Inner: inner, GatedMLP: true,
+				Rotary: model.Rotary{Width: 16, Base: 10000}, Window: model.Window{Size: window, FirstBlock: 1},
+			},
+			Weights: model.F16, PageBytes: backend.PageSize * 2 * 2 * keys * 2, Stages: []profile.Stage{{Device: Host}}, MaxSpans: 100,
+		})
+		newScript(r, before, rows).model(0, constant).retire(0, 12*us)
+		got := r.Finish(time.Now()).Prefill
+
+		for block, sees := range []int{math.MaxInt, window} {
+			pairs, read := 0, map[int]bool{}
+			for row := before; row < before+rows; row++ {
+				for position := row; position >= 0 && row-position < sees; position-- {
+					pairs, read[position] = pairs+1, true
+				}
+			}
+			attention := got.Coils[block].Phases[1]
+			if attention.FLOPs != float64(4*pairs*queries) || attention.Bytes != float64(len(read)*2*keys*2+2*rows*queries*4) {
+				t.Errorf("block %d, from position %d: %d pairs over %d positions cost %+v", block, before, pairs, len(read), attention)
+			}
+		}
+		if embed := got.Phases[0]; embed.Bytes != rows*width*(2+4) {
+			t.Errorf("an embedding with no table of positions costs %+v", embed)
+		}
+		if up := got.Coils[0].Phases[3]; up.FLOPs != 2*rows*2*inner*width || up.Bytes != 2*inner*width*2+rows*(width+inner)*4 {
+			t.Errorf("a gated MLP costs %+v", up)
+		}
+	}
+}
+
 func TestBoundNamesWhatWasPlanted(t *testing.T) {
 	// What each phase's weights need at the device's bandwidth.
 	reading := map[backend.Phase]time.Duration{

@@ -81,6 +81,9 @@ func (t *tally) add(c *profile.Cycle, kinds []backend.Span, l load, wall, free t
 		}
 		if own.spans == 0 { // a phase of several launches costs no more for that
 			a.cost = costs[phase]
+			if phase == backend.Attention && t.model.window.Of(s.Block) > 0 {
+				a.cost = t.model.attention(l.rows, l.windowed)
+			}
 		}
 		own.add(&a)
 		if phase.InCoil() {
