@@ -21,6 +21,14 @@ var precisions = []model.Precision{model.F32, model.F16, model.Int8}
 // small has an MLP that is deeper than one matmul.
 var small = model.Config{Vocab: 301, Context: 128, Width: 72, Heads: 3, Blocks: 2, Inner: sliceDepth + 70, Epsilon: 1e-5}
 
+// grouped has more queries for a KV head than a tile holds, and a window that ends in
+// another split than it starts in.
+var grouped = model.Config{
+	Vocab: 53, Context: 2300, Width: 24, Heads: 18, KVHeads: 2, HeadWidth: 6, Blocks: 2, Inner: 50, Epsilon: 1e-5,
+	RMSNorm: true, QKNorm: true, GatedMLP: true, ParallelResidual: true,
+	Rotary: model.Rotary{Width: 4, Base: 10000}, Window: model.Window{Size: splitPositions + 10},
+}
+
 func randomCheckpoint(t testing.TB, m model.Config) *model.Checkpoint {
 	t.Helper()
 	checkpoint, err := model.Random(m, 1)
@@ -59,13 +67,20 @@ func runCycle(t testing.TB, b *Backend, c *backend.Cycle) {
 	}
 }
 
+// prefill computes a slot's first positions.
+func prefill(t testing.TB, b *Backend, slot, positions int) {
+	for from := 0; from < positions; from += cycleRows {
+		runCycle(t, b, &backend.Cycle{Runs: []backend.Run{runOf(b.config, slot, from, min(cycleRows, positions-from))}})
+	}
+}
+
 func TestResultsDependOnNeitherBatchNorThreads(t *testing.T) {
 	const length = 110
-	score := func(b *Backend, chunk int) (logProbs []float32) {
-		for position := 0; position < length; position += chunk {
-			c := &backend.Cycle{Runs: []backend.Run{runOf(small, 0, position, chunk)}}
+	score := func(b *Backend, from, chunk int) (logProbs []float32) {
+		for position := from; position < from+length; position += chunk {
+			c := &backend.Cycle{Runs: []backend.Run{runOf(b.config, 0, position, chunk)}}
 			for row := range chunk {
-				c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row, Target: int32(position + row)})
+				c.Picks = append(c.Picks, backend.Pick{Want: backend.WantScore, Row: row, Target: int32((position + row) % b.config.Vocab)})
 			}
 			runCycle(t, b, c)
 			for _, result := range c.Results {
@@ -74,11 +89,56 @@ func TestResultsDependOnNeitherBatchNorThreads(t *testing.T) {
 		}
 		return logProbs
 	}
+	check := func(m model.Config, p model.Precision, from int) {
+		alone, b := openRandom(t, m, p, 1), openRandom(t, m, p, 3)
+		prefill(t, alone, 0, from)
+		prefill(t, b, 0, from)
+		want := score(alone, from, 1)
+		for _, chunk := range []int{1, 2, 11, length} {
+			if got := score(b, from, chunk); !slices.Equal(got, want) {
+				t.Errorf("%v, %d rows at a time from position %d:\n got %v\nwant %v", p, chunk, from, got, want)
+			}
+		}
+	}
 	for _, p := range precisions {
-		want, b := score(openRandom(t, small, p, 1), 1), openRandom(t, small, p, 3)
-		for _, chunk := range []int{2, 11, length} {
-			if got := score(b, chunk); !slices.Equal(got, want) {
-				t.Errorf("%v, %d rows at a time:\n got %v\nwant %v", p, chunk, got, want)
+		check(small, p, 0)
+		check(grouped, p, 0)
+	}
+	if !testing.Short() { // rows enter the third split, and their windows leave the first
+		check(grouped, model.F16, 2*splitPositions-45)
+	}
+}
+
+func TestADecodingRowHasATaskForEachSplitThatItSees(t *testing.T) {
+	b := openRandom(t, grouped, model.F16, 2)
+	for position, want := range map[int]int{splitPositions - 1: 1, splitPositions: 2, 2 * splitPositions: 3, 2*splitPositions + 9: 2} {
+		runCycle(t, b, &backend.Cycle{Runs: []backend.Run{runOf(grouped, 0, position, 1)}, Picks: []backend.Pick{{Want: backend.WantScore}}})
+		if got := len(b.attention.shares); got != want {
+			t.Errorf("position %d: %d tasks for each KV head, want %d", position, got, want)
+		}
+	}
+}
+
+func TestValuesBeyondHalfPrecisionAreKeptOrShow(t *testing.T) {
+	const huge = 1e5
+	for name, test := range map[string]struct {
+		plant  func(*block)
+		finite bool
+	}{
+		"in the MLP's hidden layer": {func(b *block) { b.up.bias[0] = huge }, true},
+		"in the residual stream":    {func(b *block) { b.down.bias[0] = huge }, true},
+		"in a value":                {func(b *block) { b.qkv.bias[2*small.Width] = huge }, false},
+		// An infinite key would give this row a score of −Inf, as if it were masked.
+		"in a key": {func(b *block) { b.qkv.bias[0], b.qkv.bias[small.Width] = 10, -huge }, false},
+	} {
+		for _, p := range precisions {
+			b := openRandom(t, small, p, 1)
+			prefill(t, b, 0, 3)
+			test.plant(&b.weights.blocks[0])
+			c := &backend.Cycle{Runs: []backend.Run{runOf(small, 0, 3, 1)}, Picks: []backend.Pick{{Want: backend.WantScore}}}
+			runCycle(t, b, c)
+			if got := c.Results[0]; got.Finite() != (test.finite || p == model.F32) {
+				t.Errorf("%s, at %v: got %+v", name, p, got)
 			}
 		}
 	}

@@ -94,7 +94,7 @@ func (b *Backend) store(w *worker, block, firstRow, endRow, column, end int) {
 			if c.format == simd.F32 {
 				storeIn(simd.Reinterpret[float32](headPage), c.keyDepth, isKey, int(at.position), from, src)
 			} else {
-				b.kernels.ToF16(w.halves, src)
+				b.kernels.ToF16OrNaN(w.halves, src) // an infinite key could pass for a masked one
 				storeIn(simd.Reinterpret[uint16](headPage), c.keyDepth, isKey, int(at.position), from, w.halves[:n])
 			}
 		}

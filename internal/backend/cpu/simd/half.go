@@ -17,6 +17,15 @@ func (k *Kernels) ToF16(dst []uint16, src []float32) {
 	toF16Go(dst[n:len(src)], src[n:])
 }
 
+// ToF16OrNaN is ToF16, but the first result is NaN if any value is out of range.
+func (k *Kernels) ToF16OrNaN(dst []uint16, src []float32) {
+	const overflows = 65520 // the least that rounds to infinity
+	k.ToF16(dst, src)
+	if n := wholeVectors(len(src)); max(k.absMax(src[:n]), absMaxGo(src[n:])) >= overflows {
+		dst[0] = halfNaN
+	}
+}
+
 const (
 	signBit  = 1 << 31
 	infinity = 0xff << 23
