@@ -28,6 +28,7 @@ class Work:
     kind: str  # a workload of `gptpipe bench`, or "busy"
     weights: str
     tokens: int = 512  # of the prompt, for prefill and score
+    position: int = 0  # where decode starts
 
 
 WORK = {
@@ -38,6 +39,9 @@ WORK = {
     "score-f16": Work("score", "f16", 1024),
     "batch-f16": Work("batch", "f16"),
     "busy-f16": Work("busy", "f16"),
+}
+LONG_WORK = {  # only by name, since GPT-2's context is too short for it
+    "late-decode-f16": Work("decode", "f16", position=4000),
 }
 
 Measure = Callable[[], float]  # returns tokens a second
@@ -85,6 +89,7 @@ class Engines:
             *("--model", self.args.model, "--threads", self.args.threads),
             *("--weights", work.weights, "--only", only),
             *("--prompt-tokens", work.tokens, "--batch", STREAMS),
+            *("--position", work.position),
         )
 
     def gptpipe(self, work: Work, kind: str) -> float:
@@ -104,6 +109,7 @@ class Engines:
         reports = run_json(
             *(self.args.llama_bench, "-m", gguf, "-t", self.args.threads),
             *("-p", 0 if decode else work.tokens, "-n", DECODE_TOKENS * decode),
+            *("-d", work.position),
             *("-fa", "0,1", "-r", REPEATS, "-o", "json"),
         )
         return float(max(statistics.median(r["samples_ts"]) for r in reports))
@@ -158,7 +164,7 @@ class Engines:
                 peers["llama.cpp"] = lambda: self.llama(work, gguf)
             if args.ctranslate2 and work.weights == "int8":
                 peers["CTranslate2"] = lambda: self.ctranslate2(work)
-        if work.kind == "decode":
+        if work.kind == "decode" and not work.position:
             peers["read bandwidth"] = lambda: self.bandwidth(work)
         if work.kind == "score" and args.transformers:
             peers["transformers float32"] = lambda: self.transformers(work)
@@ -168,7 +174,7 @@ class Engines:
 
 
 def compare(name: str, engines: Engines, rounds: int) -> None:
-    work = WORK[name]
+    work = (WORK | LONG_WORK)[name]
     peers = engines.peers(work)
     measures = {"gptpipe": lambda: engines.gptpipe(work, work.kind), **peers}
     rates: dict[str, list[float]] = {engine: [] for engine in measures}
@@ -195,7 +201,7 @@ def main() -> None:
     add("--model", default="openai-community/gpt2", help="a hub name or a folder")
     add("--threads", type=int, required=True, help="for every engine")
     add("--rounds", type=int, default=3)
-    add("--only", nargs="+", choices=WORK, default=list(WORK))
+    add("--only", nargs="+", choices=WORK | LONG_WORK, default=list(WORK))
     add("--llama-bench", type=Path, help="llama.cpp's, built for this machine")
     add("--gguf-f16", type=Path, help="the model for llama.cpp, at f16")
     add("--gguf-q8", type=Path, help="the model for llama.cpp, at Q8_0")
