@@ -24,7 +24,7 @@ type Request struct {
 	// Stop holds up to 64 strings of up to 1 KiB. A sample's text ends before
 	// the first of them that it would contain.
 	Stop []string
-	// IgnoreEndOfText treats the end-of-text token like any other.
+	// IgnoreEndOfText treats the end-of-text tokens like any other.
 	IgnoreEndOfText bool
 
 	// Samples is the number of continuations; 0 means 1. They share the work on
@@ -157,10 +157,13 @@ func (m *Model) newGeneration(ctx context.Context, request *Request) (*generatio
 	g.opensText = prompt.text == "" && len(prompt.ids) == 0
 	if m.tokenizer != nil {
 		// A padded vocabulary has rows that the tokenizer cannot spell.
-		g.job.SampleBelow = max(m.tokenizer.Size(), m.config.EndToken+1)
+		g.job.SampleBelow = m.tokenizer.Size()
+		for _, id := range *m.endTokens {
+			g.job.SampleBelow = max(g.job.SampleBelow, int(id)+1)
+		}
 	}
-	if end := m.config.EndToken; end >= 0 && !request.IgnoreEndOfText {
-		g.job.EndTokens = []int32{int32(end)}
+	if !request.IgnoreEndOfText {
+		g.job.EndTokens = *m.endTokens
 	}
 	if request.ScorePrompt {
 		g.job.ScoreFrom = min(1, len(ids)-1)

@@ -1,5 +1,6 @@
-// Package gpt runs GPT-2 inside a Go program: it generates, scores and embeds
-// text, on an OpenCL GPU where there is one and on the CPU otherwise.
+// Package gpt runs small language models, such as GPT-2, Llama and Qwen, inside a Go
+// program: it generates, scores and embeds text, on an OpenCL GPU where there is one
+// and on the CPU otherwise.
 //
 //	m, err := gpt.Open(ctx, "openai-community/gpt2", nil)
 //	if err != nil {
@@ -30,7 +31,8 @@ import (
 // concurrent use.
 type Model struct {
 	pipe      *pipe.Pipe
-	config    model.Config // the pipe's, with the tokenizer's start and end tokens where it has none
+	config    model.Config // the pipe's, with the start and end tokens in force
+	endTokens *[]int32     // a pointer keeps Model comparable
 	onCPU     bool
 	tokenizer *tokenizer.Tokenizer // nil for a model that takes ids only
 	noText    error                // why tokenizer is nil

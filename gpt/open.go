@@ -18,15 +18,12 @@ import (
 // Open loads a model from a folder, a file, or the Hugging Face hub. A hub name
 // is "org/name" or "org/name/file.gguf", with an optional "@revision"; it is
 // downloaded once, and then opens without the network. A name that is an
-// existing path, or starts with "." or "/", never reaches the network.
+// existing path, or starts with "." or "/", never reaches the network. The name
+// of a LoRA adapter opens the base model that it names, with the adapter merged in.
 //
 // The context bounds the download and the loading, not the model's life.
 func Open(ctx context.Context, name string, options *Options) (*Model, error) {
-	path, err := source.Find(ctx, name, options.orDefaults().hubOptions())
-	if err != nil {
-		return nil, err
-	}
-	checkpoint, err := model.Open(path)
+	checkpoint, err := source.Open(ctx, name, options.orDefaults().hubOptions(), model.Open)
 	if err != nil {
 		return nil, err
 	}
@@ -49,10 +46,16 @@ func OpenFS(ctx context.Context, files fs.FS, options *Options) (*Model, error) 
 // consume is New for a checkpoint that nobody else holds, so that closing it can
 // cut the loading short.
 func consume(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*Model, error) {
+	options = options.orDefaults()
+	if err := source.Merge(ctx, checkpoint, options.Adapter, options.hubOptions()); err != nil {
+		return nil, err
+	}
 	defer checkpoint.Close()
 	stop := context.AfterFunc(ctx, func() { checkpoint.Close() })
 	defer stop()
-	return New(ctx, checkpoint, options)
+	merged := *options
+	merged.Adapter = ""
+	return New(ctx, checkpoint, &merged)
 }
 
 // New loads a model from a checkpoint, which stays the caller's and may be
@@ -63,6 +66,9 @@ func consume(ctx context.Context, checkpoint *model.Checkpoint, options *Options
 func New(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*Model, error) {
 	if checkpoint == nil {
 		return nil, fmt.Errorf("%w: the checkpoint is nil", ErrInvalid)
+	}
+	if options.orDefaults().Adapter != "" {
+		return nil, fmt.Errorf("%w: New does not change the caller's checkpoint; call its MergeAdapter in place of Options.Adapter", ErrInvalid)
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -77,6 +83,7 @@ func New(ctx context.Context, checkpoint *model.Checkpoint, options *Options) (*
 		}
 		return nil, err
 	}
+	m.settleTokens(checkpoint.EndTokens(), cmp.Or(config.Logger, zap.NewNop()))
 	info := m.pipe.Info()
 	m.onCPU, m.config.Context = info.Device == "cpu", info.Model.Context
 	if config.Logger != nil {

@@ -92,12 +92,14 @@ func TestNoNetworkIsNamed(t *testing.T) {
 	wantError(t, err, errNoNetwork, "org/absent", "cannot reach the hub", "not cached")
 }
 
-func TestAHubModelIsDownloadedOnce(t *testing.T) {
+// mockHub serves folders as the repositories of a hub.
+func mockHub(t *testing.T, folders map[string]string) (*httptest.Server, gpt.HubOptions) {
 	hub := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		data, err := os.ReadFile(filepath.Join(fableDir, path.Base(r.URL.Path)))
+		repository, _, _ := strings.Cut(r.URL.Path[1:], "/resolve/")
+		data, err := os.ReadFile(filepath.Join(folders[repository], path.Base(r.URL.Path)))
 		w.Header().Set("X-Repo-Commit", strings.Repeat("c", 40))
 		switch {
-		case !strings.HasPrefix(r.URL.Path, "/org/fable/resolve/"):
+		case folders[repository] == "":
 			w.Header().Set("X-Error-Code", "RepoNotFound")
 			http.NotFound(w, r)
 		case err != nil:
@@ -108,12 +110,17 @@ func TestAHubModelIsDownloadedOnce(t *testing.T) {
 			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
 		}
 	}))
-	defer hub.Close()
+	t.Cleanup(hub.Close)
 	t.Setenv("HF_ENDPOINT", hub.URL)
 	t.Setenv("HF_HUB_OFFLINE", "")
+	return hub, gpt.HubOptions{CacheDir: t.TempDir(), Client: hub.Client()}
+}
+
+func TestAHubModelIsDownloadedOnce(t *testing.T) {
+	hub, hubOptions := mockHub(t, map[string]string{"org/fable": fableDir})
 	var last gpt.Progress
 	options := exact(gpt.Options{
-		Hub: gpt.HubOptions{CacheDir: t.TempDir(), Client: hub.Client()},
+		Hub: hubOptions,
 		Progress: func(p gpt.Progress) {
 			if p.File == "model.safetensors" {
 				last = p

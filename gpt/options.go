@@ -27,6 +27,10 @@ type Options struct {
 	// stages by their devices' speed and memory.
 	StageBlocks []int
 
+	// Adapter is a LoRA adapter, as a folder or a name on the hub, that [Open] and
+	// [OpenFS] merge into the weights as they load them.
+	Adapter string
+
 	Weights Precision // F16 by default
 	Launch  Launch    // for OpenCL devices
 	Threads int       // for "cpu"; 0 is one for each core

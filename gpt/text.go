@@ -90,14 +90,6 @@ func (m *Model) loadTokenizer(files fs.FS) error {
 		return err
 	}
 	m.tokenizer = loaded
-	// A model with a vocabulary of its own often keeps GPT-2's ids in its config,
-	// where they mean nothing.
-	if id, ok := loaded.StartOfText(); ok && m.config.StartToken < 0 && id < m.config.Vocab {
-		m.config.StartToken = id
-	}
-	if id, ok := loaded.EndOfText(); ok && m.config.EndToken < 0 && id < m.config.Vocab {
-		m.config.EndToken = id
-	}
 	return nil
 }
 

@@ -1,14 +1,16 @@
-// Package model reads and validates GPT-2 checkpoints, and lays their tensors
-// out in a device's memory.
+// Package model reads and validates checkpoints, and lays their tensors out in
+// a device's memory.
 package model
 
 import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"sync"
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
@@ -27,6 +29,7 @@ type Checkpoint struct {
 	config  Config
 	tensors map[string]*Tensor
 	files   fs.FS
+	source  *family.Model // nil for a random model
 
 	mu     sync.RWMutex // held for reading while the weights' files are read
 	closed bool
@@ -36,18 +39,37 @@ type Checkpoint struct {
 // Config returns the model's sizes and settings.
 func (c *Checkpoint) Config() Config { return c.config }
 
+// EndTokens returns every id that ends a text by the checkpoint's settings,
+// [Config.EndToken] first. Those in generation_config.json replace those in config.json.
+func (c *Checkpoint) EndTokens() []int {
+	switch {
+	case c.source != nil:
+		return slices.Clone(c.source.EndTokens)
+	case c.config.EndToken >= 0:
+		return []int{c.config.EndToken}
+	}
+	return nil
+}
+
 // Files returns the folder that holds the model's tokenizer, in the formats of
 // the Hugging Face hub; for a GGUF file it is made from the tokenizer inside. It
 // stays usable after Close, and is nil for a checkpoint made by [Random].
 func (c *Checkpoint) Files() fs.FS { return c.files }
 
-// Tensor returns a tensor by the name that it has on the Hugging Face hub,
-// without the prefix "transformer.", whatever the format of the file:
+// Tensor returns a tensor by the name that it has in GPT-2 on the Hugging Face hub,
+// without the prefix "transformer.", whatever the model's family and format:
 //
 //	wte.weight, wpe.weight, ln_f.weight, ln_f.bias, lm_head.weight
 //	h.N.{ln_1,attn.c_attn,attn.c_proj,ln_2,mlp.c_fc,mlp.c_proj}.{weight,bias}
+//	h.N.attn.{q_norm,k_norm}.weight
 //
-// Unless [Config.UntiedHead] is set, lm_head.weight is wte.weight itself.
+// The switches of [Config] say which of these a model has. Unless
+// [Config.UntiedHead] is set, lm_head.weight is wte.weight itself.
+//
+// attn.c_attn holds the queries, then the keys, then the values, with the two rows of
+// each rotary pair as neighbours. In GPT-NeoX its bias differs from the file's by a
+// constant in the keys, which attention ignores. In a gated MLP, the even rows of
+// mlp.c_fc are the gate.
 func (c *Checkpoint) Tensor(name string) (*Tensor, error) {
 	if name == arch.HeadName {
 		name = arch.Of(c.config).Matrix(arch.LMHead, 0).Name
@@ -74,13 +96,14 @@ func (c *Checkpoint) Close() error {
 
 // bind gives the checkpoint a config, and every tensor that it calls for.
 func (c *Checkpoint) bind(config arch.Config, find func(arch.Tensor) (weights.Rows, error)) error {
-	c.config, c.tensors = arch.Convert[Config](config), make(map[string]*Tensor)
+	tensors := make(map[string]*Tensor)
 	for _, t := range config.Tensors(0, config.Blocks) {
 		v, err := find(t)
 		if err != nil {
 			return err
 		}
-		c.tensors[t.Name] = &Tensor{owner: c, name: t.Name, rows: t.Rows.Size(), columns: t.Columns.Size(), values: v}
+		tensors[t.Name] = &Tensor{owner: c, name: t.Name, rows: t.Rows.Size(), columns: t.Columns.Size(), values: v}
 	}
+	c.config, c.tensors = arch.Convert[Config](config), tensors
 	return nil
 }

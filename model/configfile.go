@@ -2,7 +2,6 @@ package model
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -10,9 +9,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
+	"github.com/gptpipe/gptpipe/internal/text/pyjson"
 )
 
 const (
@@ -43,19 +42,35 @@ func readJSONFile(fsys fs.FS, name string) ([]byte, error) {
 	return data, nil
 }
 
-func readConfig(fsys fs.FS) (*family.Family, arch.Config, error) {
+func readConfig(fsys fs.FS) (*family.Model, error) {
 	data, err := readJSONFile(fsys, configFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, arch.Config{}, fmt.Errorf("the weights need the model's %s beside them: %w", configFile, err)
+		return nil, fmt.Errorf("the weights need the model's %s beside them: %w", configFile, err)
 	}
 	if err != nil {
-		return nil, arch.Config{}, err
+		return nil, err
 	}
-	f, config, err := family.ParseConfig(data)
+	m, err := family.ParseConfig(data)
 	if err != nil {
-		return nil, arch.Config{}, fmt.Errorf("%s: %w", configFile, err)
+		return nil, fmt.Errorf("%s: %w", configFile, err)
 	}
-	return f, config, nil
+	return m, readGenerationConfig(fsys, m)
+}
+
+// readGenerationConfig gives a model the ids in generation_config.json, if there is one.
+func readGenerationConfig(fsys fs.FS, m *family.Model) error {
+	const name = "generation_config.json"
+	data, err := readJSONFile(fsys, name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	if err := m.ReadGenerationConfig(data); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
 }
 
 // declaredWeights returns the file that config.json names in place of the usual
@@ -63,7 +78,7 @@ func readConfig(fsys fs.FS) (*family.Family, arch.Config, error) {
 func declaredWeights(fsys fs.FS) string {
 	var keys map[string]any
 	if data, err := readJSONFile(fsys, configFile); err == nil {
-		_ = json.Unmarshal(data, &keys)
+		_ = pyjson.Unmarshal(data, &keys)
 	}
 	name, _ := keys["transformers_weights"].(string)
 	return name

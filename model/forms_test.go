@@ -67,6 +67,10 @@ func (f form) folder(t *testing.T) string {
 	return folder
 }
 
+// adaptsGGUF reports whether the form is an adapter for a GGUF file. All others lie
+// beside their weights.
+func (f form) adaptsGGUF() bool { return len(f.Over) == 1 && strings.HasSuffix(f.Over[0], "-gguf") }
+
 func (f form) compare(t *testing.T, logProbs []float64, tolerance float64) {
 	t.Helper()
 	worst := 0.0
@@ -80,7 +84,7 @@ func (f form) compare(t *testing.T, logProbs []float64, tolerance float64) {
 }
 
 func TestFormsOnCPU(t *testing.T) {
-	for _, f := range forms(t, ".", "families") {
+	for _, f := range forms(t, ".", "families", "finetunes") {
 		t.Run(f.Name, func(t *testing.T) { f.run(t, "cpu", t.TempDir()) })
 	}
 }
@@ -88,16 +92,22 @@ func TestFormsOnCPU(t *testing.T) {
 func TestFormsOnOpenCL(t *testing.T) {
 	testenv.OpenCL(t)
 	cache := t.TempDir()
-	for _, f := range forms(t, ".") {
+	for _, f := range forms(t, ".", "families") {
 		// Each shape costs a build of the kernels, and no device sees a file's format.
-		if *formsFlag != "" || f.Name == "gguf-extended" || f.Name == "odd-sizes" {
+		if *formsFlag != "" || slices.Contains([]string{
+			"gguf-extended", "odd-sizes", "llama-3", "mistral", "qwen2-window", "qwen3", "gpt_neox", "gpt_neo",
+		}, f.Name) {
 			t.Run(f.Name, func(t *testing.T) { f.run(t, "opencl", cache) })
 		}
 	}
 }
 
 func (f form) run(t *testing.T, device, cache string) {
-	m, err := gpt.Open(t.Context(), f.folder(t), &gpt.Options{Device: device, Weights: gpt.F32, CacheDir: cache, MaxRunning: 2})
+	path, options := f.folder(t), &gpt.Options{Device: device, Weights: gpt.F32, CacheDir: cache, MaxRunning: 2}
+	if f.adaptsGGUF() {
+		path, options.Adapter = filepath.Join(path, "model.gguf"), path
+	}
+	m, err := gpt.Open(t.Context(), path, options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -130,8 +140,8 @@ func TestFormsInFloat64(t *testing.T) {
 	if *formsFlag != "" {
 		t.Skip("the tolerance suits the committed forms only")
 	}
-	for _, f := range forms(t, ".", "families") {
-		if f.Length != len(f.Tokens) {
+	for _, f := range forms(t, ".", "families", "finetunes") {
+		if f.Length != len(f.Tokens) || f.adaptsGGUF() {
 			continue
 		}
 		t.Run(f.Name, func(t *testing.T) {

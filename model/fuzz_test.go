@@ -40,10 +40,13 @@ func fuzzWeights(f *testing.F, name string, seeds ...string) {
 
 func FuzzSafetensors(f *testing.F) { fuzzWeights(f, "model.safetensors", "model.safetensors") }
 
-func FuzzGGUF(f *testing.F) { fuzzWeights(f, "model.gguf", "f16/model.gguf", "q8_0/model.gguf") }
+func FuzzGGUF(f *testing.F) {
+	fuzzWeights(f, "model.gguf", "f16/model.gguf", "q8_0/model.gguf", "../families/llama-3-gguf/model.gguf")
+}
 
 func FuzzPickle(f *testing.F) {
-	fuzzWeights(f, "pytorch_model.bin", "zip-protocol2.bin", "zip-protocol4.bin", "legacy-protocol2.bin", "legacy-protocol4.bin")
+	fuzzWeights(f, "pytorch_model.bin", "zip-protocol2.bin", "zip-protocol4.bin", "legacy-protocol2.bin", "legacy-protocol4.bin",
+		"../finetunes/training-legacy/pytorch_model.bin")
 }
 
 func FuzzConfig(f *testing.F) {
@@ -53,5 +56,15 @@ func FuzzConfig(f *testing.F) {
 		[]byte(`{"weight_map":{"transformer.wte.weight":"model.safetensors"}}`))
 	f.Fuzz(func(t *testing.T, config, index []byte) {
 		exercise(t, folderOf("config.json", config, "model.safetensors", weights, "i.json", index))
+	})
+}
+
+func FuzzFamilyConfig(f *testing.F) {
+	for _, name := range []string{"llama-3", "mistral-layer-types", "qwen2-window", "gpt_neox-parameters", "gpt_neo"} {
+		f.Add(read(f, "testdata", "families", name, "config.json"), []byte(`{"eos_token_id":[1,2],"top_p":NaN}`))
+	}
+	weights := read(f, "testdata", "families", "llama", "model.safetensors")
+	f.Fuzz(func(t *testing.T, config, generation []byte) {
+		exercise(t, folderOf("config.json", config, "generation_config.json", generation, "model.safetensors", weights))
 	})
 }

@@ -19,5 +19,5 @@ func (c *Checkpoint) loadGGUF(file *weights.File) error {
 	if tokenizer := contents.Tokenizer(); tokenizer != nil {
 		c.files = tokenizer
 	}
-	return c.bind(m.Config, m.Tensor)
+	return c.bindBase(m)
 }

@@ -3,8 +3,12 @@ package model
 import (
 	"bytes"
 	"fmt"
+	"io/fs"
+	"slices"
 	"strings"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/lora"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/safetensors"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/torch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
@@ -24,10 +28,17 @@ const (
 
 // load fills the checkpoint from a file of weights or an index of shards.
 func (c *Checkpoint) load(name string) error {
+	if name == lora.ConfigFile || slices.Contains(lora.WeightFiles(), name) {
+		config, err := readAdapterConfig(c.files)
+		if err != nil {
+			return err
+		}
+		return lora.NeedsBase{Config: config}
+	}
 	if strings.HasSuffix(name, ".json") {
 		return c.loadHub(func() (catalog, error) { return c.readShards(name) })
 	}
-	file, kind, err := c.openWeights(name)
+	file, kind, err := c.openWeights(c.files, name)
 	if err != nil {
 		return err
 	}
@@ -40,7 +51,7 @@ func (c *Checkpoint) load(name string) error {
 // loadHub reads the layout that transformers saves. Settings come first, so
 // that another architecture is refused by its name and not by a missing tensor.
 func (c *Checkpoint) loadHub(read func() (catalog, error)) error {
-	f, config, err := readConfig(c.files)
+	m, err := readConfig(c.files)
 	if err != nil {
 		return err
 	}
@@ -48,11 +59,29 @@ func (c *Checkpoint) loadHub(read func() (catalog, error)) error {
 	if err != nil {
 		return err
 	}
-	m, err := f.FromHub(config, tensors)
-	if err != nil {
+	if err := m.SetTensors(tensors); err != nil {
 		return err
 	}
-	return c.bind(m.Config, m.Tensor)
+	if err := c.bindBase(m); err != nil || firstPresent(c.files, lora.ConfigFile) == "" {
+		return err
+	}
+	return c.MergeAdapter(c.files)
+}
+
+// bindBase is bindFiles for a model that has no adapter yet.
+func (c *Checkpoint) bindBase(m *family.Model) error {
+	if err := c.bindFiles(m); err != nil {
+		return err
+	}
+	return c.checkSize()
+}
+
+func (c *Checkpoint) bindFiles(m *family.Model) error {
+	err := c.bind(m.Config, m.Tensor)
+	if err == nil {
+		c.source = m
+	}
+	return err
 }
 
 // checkSize refuses a model that is larger than its files. Tensors may share
@@ -74,8 +103,8 @@ func (c *Checkpoint) checkSize() error {
 
 // openWeights opens a file that the checkpoint will close, and tells its format
 // by its first bytes: names are not reliable.
-func (c *Checkpoint) openWeights(name string) (*weights.File, format, error) {
-	file, err := weights.Open(c.files, name)
+func (c *Checkpoint) openWeights(folder fs.FS, name string) (*weights.File, format, error) {
+	file, err := weights.Open(folder, name)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -124,7 +153,7 @@ func readCatalog(name string, file *weights.File, kind format) (tensors catalog,
 	case formatTorch:
 		tensors, err = torch.Read(file)
 	case formatGGUF:
-		err = weights.Invalid("a GGUF file cannot be a shard")
+		err = weights.Invalid("a GGUF file cannot be a shard or an adapter")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gptpipe/gptpipe/internal/checkpoint/lora"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
@@ -44,6 +45,7 @@ func Open(path string) (*Checkpoint, error) {
 // OpenFS opens the checkpoint at the root of a file system: config.json with
 // the first of model.safetensors, model.safetensors.index.json,
 // pytorch_model.bin and pytorch_model.bin.index.json, or else the only GGUF file.
+// A LoRA adapter beside the weights is merged in, as by [Checkpoint.MergeAdapter].
 //
 // Errors wrap [fs.ErrNotExist], [ErrInvalid] or [ErrUnsupported].
 func OpenFS(fsys fs.FS) (*Checkpoint, error) {
@@ -61,10 +63,7 @@ func open(fsys fs.FS, name string) (c *Checkpoint, err error) {
 		}
 	}
 	c = &Checkpoint{files: fsys}
-	if err = c.load(name); err == nil {
-		err = c.checkSize()
-	}
-	if err != nil {
+	if err = c.load(name); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
 	return c, nil
@@ -79,10 +78,11 @@ func findWeights(fsys fs.FS) (string, error) {
 	}
 	// The order in which transformers looks.
 	standard := []string{"model.safetensors", "model.safetensors" + indexSuffix, "pytorch_model.bin", "pytorch_model.bin" + indexSuffix}
-	for _, name := range standard {
-		if _, err := fs.Stat(fsys, name); !errors.Is(err, fs.ErrNotExist) {
-			return name, err
-		}
+	if name := firstPresent(fsys, standard...); name != "" {
+		return name, nil
+	}
+	if firstPresent(fsys, lora.ConfigFile) != "" {
+		return lora.ConfigFile, nil
 	}
 	listing, err := fs.ReadDir(fsys, ".")
 	if err != nil {
@@ -96,12 +96,9 @@ func findWeights(fsys fs.FS) (string, error) {
 		case strings.HasPrefix(name, "."): // such as the ._ twins that macOS leaves
 		case extension == ".gguf":
 			ggufs = append(ggufs, name)
-		case name == "adapter_config.json":
-			return "", weights.Unsupported("the folder holds a PEFT adapter; merge it into its base model " +
-				"with merge_and_unload(), and save that")
 		case slices.Contains([]string{".h5", ".msgpack", ".onnx", ".tflite", ".ot", ".index"}, extension):
 			hint = fmt.Sprintf("; %s is in a format that is not supported, so convert it to safetensors", name)
-		case extension == ".safetensors" || extension == ".bin" && name != "training_args.bin":
+		case slices.Contains([]string{".safetensors", ".bin", ".pt", ".pth", ".ckpt"}, extension) && name != "training_args.bin":
 			hint = fmt.Sprintf("; to use %s, name that file", name)
 		case entry.IsDir() && hint == "":
 			if _, err := fs.Stat(fsys, name+"/"+configFile); err == nil {

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/gptpipe/gptpipe/gpt"
 	"github.com/gptpipe/gptpipe/internal/testing/testenv"
 	"github.com/gptpipe/gptpipe/internal/text/tokenizer"
 	"github.com/gptpipe/gptpipe/model"
@@ -81,6 +82,22 @@ func TestEveryWayInGivesTheSameModel(t *testing.T) {
 			"a.safetensors", weights, "model.safetensors", ""),
 	} {
 		t.Run(name, func(t *testing.T) { same(t, must(t)(model.OpenFS(files))) })
+	}
+}
+
+func TestBF16BeyondF16SaysToUseF32(t *testing.T) {
+	files := overlay(t, "testdata", "families/llama")
+	weights := files["model.safetensors"].Data
+	start := 8 + binary.LittleEndian.Uint64(weights) // of the LM head
+	binary.LittleEndian.PutUint16(weights[start:], uint16(math.Float32bits(1<<17)>>16))
+	for precision, refused := range map[gpt.Precision]bool{gpt.F32: false, gpt.F16: true, gpt.Int8: true} {
+		m, err := gpt.OpenFS(t.Context(), files, &gpt.Options{Device: "cpu", Weights: precision})
+		if err == nil {
+			m.Close()
+		}
+		if (err != nil) != refused || refused && !strings.Contains(err.Error(), "choose f32") {
+			t.Errorf("at %v: error %v", precision, err)
+		}
 	}
 }
 

@@ -41,7 +41,7 @@ func (c *Checkpoint) readShards(index string) (catalog, error) {
 		if !insideFolder(shard) {
 			return nil, weights.Invalid("%s names the shard %.200q, which is not a path inside the model's folder", index, shard)
 		}
-		file, kind, err := c.openWeights(shard)
+		file, kind, err := c.openWeights(c.files, shard)
 		if err != nil {
 			return nil, fmt.Errorf("a shard of %s: %w", index, err)
 		}

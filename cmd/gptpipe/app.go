@@ -25,6 +25,7 @@ type app struct {
 	stdout, stderr io.Writer
 
 	model     string
+	adapter   string
 	synthetic string      // replaces model, for commands that call addSyntheticFlag
 	options   gpt.Options // a command may change these before it calls open
 	offline   bool
@@ -35,6 +36,7 @@ type app struct {
 func (a *app) addCommonFlags(flags *pflag.FlagSet) {
 	o := &a.options
 	flags.StringVarP(&a.model, "model", "m", "openai-community/gpt2", "a folder, a file, or a `name` on the Hugging Face hub")
+	flags.StringVar(&a.adapter, "adapter", "", "a LoRA adapter to merge into the model: a `folder`, or a name on the hub")
 	flags.StringVar(&o.Device, "device", "", "cpu, opencl, opencl:N, or a `list` for stages (default: the best GPU, else cpu)")
 	flags.TextVar(&o.Weights, "weights", gpt.F16, "`precision` of the weights: f32, f16 or int8")
 	flags.Var(within(&o.Threads, 0, backend.MostThreads), "threads", "threads on the cpu device (default: one for each core)")
@@ -51,6 +53,13 @@ func (a *app) addCommonFlags(flags *pflag.FlagSet) {
 	flags.TextVar(&a.logLevel, "log-level", zapcore.WarnLevel, "`level` of the log: debug, info, warn or error")
 }
 
+// settleFlags lets an adapter name its base model, unless --model does.
+func (a *app) settleFlags(flags *pflag.FlagSet) {
+	if a.adapter != "" && a.synthetic == "" && !flags.Changed("model") {
+		a.model, a.adapter = a.adapter, ""
+	}
+}
+
 func (a *app) addSyntheticFlag(flags *pflag.FlagSet) {
 	flags.StringVar(&a.synthetic, "synthetic", "",
 		"random weights in the `shape` of "+synthetic.Names+", with no download")
@@ -59,16 +68,20 @@ func (a *app) addSyntheticFlag(flags *pflag.FlagSet) {
 // checkpoint opens what --model or --synthetic names. A download shows a bar.
 func (a *app) checkpoint(ctx context.Context) (*model.Checkpoint, error) {
 	if a.synthetic != "" {
+		if a.adapter != "" {
+			return nil, usagef("--synthetic takes no --adapter")
+		}
 		checkpoint, err := synthetic.Open(a.synthetic)
 		return checkpoint, blameFlags(err)
 	}
 	progress := downloadProgress{stderr: a.stderr}
 	defer progress.close()
-	path, err := source.Find(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report})
+	options := hub.Options{Offline: a.offline, Progress: progress.report}
+	checkpoint, err := source.Open(ctx, a.model, options, model.Open)
 	if err != nil {
 		return nil, err
 	}
-	return model.Open(path)
+	return checkpoint, source.Merge(ctx, checkpoint, a.adapter, options)
 }
 
 // open loads the model as the common flags say.

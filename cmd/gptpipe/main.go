@@ -1,4 +1,4 @@
-// Gptpipe generates, scores and embeds text with GPT-2, on a GPU or the CPU.
+// Gptpipe generates, scores and embeds text with a small language model, on a GPU or the CPU.
 //
 //	gptpipe generate "Once upon a time"
 //	gptpipe score essay.txt
@@ -56,12 +56,15 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	a := &app{stdin: stdin, stdout: stdout, stderr: stderr}
 	var parsed bool
 	root := &cobra.Command{
-		Use:              "gptpipe",
-		Short:            "Generate, score and embed text with GPT-2, on a GPU or the CPU",
-		Version:          version(),
-		PersistentPreRun: func(*cobra.Command, []string) { parsed = true },
-		SilenceErrors:    true,
-		SilenceUsage:     true,
+		Use:     "gptpipe",
+		Short:   "Generate, score and embed text with a small language model, on a GPU or the CPU",
+		Version: version(),
+		PersistentPreRun: func(command *cobra.Command, _ []string) {
+			parsed = true
+			a.settleFlags(command.Flags())
+		},
+		SilenceErrors: true,
+		SilenceUsage:  true,
 	}
 	a.addCommonFlags(root.PersistentFlags())
 	root.AddCommand(a.commands()...)

@@ -38,7 +38,7 @@ func (a *app) tokenizeCommand() *cobra.Command {
 // writes its JSON by hand so that ids need not be kept.
 func (a *app) tokenize(ctx context.Context, text string, special bool) error {
 	progress := downloadProgress{stderr: a.stderr}
-	files, err := source.FindTokenizer(ctx, a.model, hub.Options{Offline: a.offline, Progress: progress.report}, checkpointFiles)
+	files, err := source.FindTokenizer(ctx, a.model, a.adapter, hub.Options{Offline: a.offline, Progress: progress.report}, checkpointFiles)
 	if progress.close(); err != nil {
 		return err
 	}

@@ -103,7 +103,7 @@ func (a *app) tune(ctx context.Context, o tune.Options) error {
 	}
 	defer checkpoint.Close()
 
-	o.Command = []string{program, "tune", candidateCommand, "--offline", "--model=" + a.model, "--synthetic=" + a.synthetic}
+	o.Command = []string{program, "tune", candidateCommand, "--offline", "--model=" + a.model, "--adapter=" + a.adapter, "--synthetic=" + a.synthetic}
 	o.Device, o.Weights, o.Launch, o.Logger = a.options.Device, a.options.Weights, desc.Launch(a.options.Launch), a.logger()
 	display := tuneDisplay{app: a}
 	defer display.clear()

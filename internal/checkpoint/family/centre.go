@@ -1,6 +1,8 @@
 package family
 
 import (
+	"slices"
+
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
@@ -27,8 +29,12 @@ type centredKeys struct {
 }
 
 func (k *centredKeys) Read(dst []float32, _ int) error {
+	if len(dst) == 0 {
+		return nil
+	}
 	c := &k.config
-	shift, row := make([]float32, c.Width), make([]float32, c.Width)
+	size := c.HeadSize()
+	shift, rows := make([]float32, c.Width), make([]float32, (size-c.Rotary.Width)*c.Width)
 	if err := k.bias.Read(dst, 0); err != nil {
 		return err
 	}
@@ -36,15 +42,17 @@ func (k *centredKeys) Read(dst []float32, _ int) error {
 		return err
 	}
 	for head := c.Heads; head < c.Heads+c.KeyHeads(); head++ {
-		for output := head*c.HeadSize() + c.Rotary.Width; output < (head+1)*c.HeadSize(); output++ {
-			if err := k.matrix.Read(row, output); err != nil {
-				return err
-			}
+		output := head*size + c.Rotary.Width
+		if err := k.matrix.Read(rows, output); err != nil {
+			return err
+		}
+		for row := range slices.Chunk(rows, c.Width) {
 			sum := 0.0
 			for i, weight := range row {
 				sum += float64(weight) * float64(shift[i])
 			}
 			dst[output] = float32(-sum)
+			output++
 		}
 	}
 	return nil

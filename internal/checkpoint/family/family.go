@@ -35,6 +35,17 @@ type Family struct {
 // A Source says where a layer's tensors are in each kind of file.
 type Source struct{ Hub, GGUF Names }
 
+func hubNames(s Source) Names  { return s.Hub }
+func ggufNames(s Source) Names { return s.GGUF }
+
+// names returns each layer's names in one kind of file.
+func (f *Family) names(format func(Source) Names) (names [arch.Layers]Names) {
+	for layer, source := range f.Sources {
+		names[layer] = format(source)
+	}
+	return names
+}
+
 // Names are the modules that hold a layer. Their tensors end in ".weight" and
 // ".bias", and # stands for the block's number.
 type Names struct {
@@ -112,14 +123,4 @@ func settle(c *arch.Config, setBy map[any]string) error {
 		c.Window.Every = 0
 	}
 	return nil
-}
-
-// usableToken returns the first id that the vocabulary has, or -1.
-func usableToken(vocab int, ids ...int) int {
-	for _, id := range ids {
-		if id >= 0 && id < vocab {
-			return id
-		}
-	}
-	return -1
 }

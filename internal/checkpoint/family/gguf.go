@@ -20,14 +20,15 @@ func FromGGUF(contents *gguf.Contents) (*Model, error) {
 	if parts, _ := contents.Settings["split.count"].(int64); parts > 1 {
 		return nil, weights.Unsupported("the model is split into %d GGUF files; join them with llama-gguf-split --merge", parts)
 	}
-	m := newModel(f, contents.Tensors, func(s Source) Names { return s.GGUF })
+	m := &Model{family: f, entries: contents.Tensors, names: f.names(ggufNames)}
 	k := &GGUFKeys{model: m, settings: contents.Settings, prefix: architecture + ".", setBy: make(map[any]string)}
 	c := &m.Config
 	k.refuseVariants()
 	if f.GGUFConfig(k, c); k.err != nil {
 		return nil, k.err
 	}
-	c.StartToken, c.EndToken = usableToken(c.Vocab, contents.StartToken()), usableToken(c.Vocab, contents.EndToken())
+	m.EndTokens = usable(c.Vocab, contents.EndTokens()...)
+	c.StartToken, c.EndToken = firstOf(usable(c.Vocab, contents.StartToken())), firstOf(m.EndTokens)
 	if err := settle(c, k.setBy); err != nil {
 		return nil, err
 	}

@@ -20,8 +20,7 @@ func gpt2() *Family {
 			c.UnscaledAttention = !k.Bool(true, "scale_attn_weights")
 			c.ScaleByBlock = k.Bool(false, "scale_attn_by_inverse_layer_idx")
 			c.UntiedHead = !k.Bool(true, "tie_word_embeddings")
-			c.StartToken = k.Token(50256, "bos_token_id", c.Vocab)
-			c.EndToken = k.Token(50256, "eos_token_id", c.Vocab)
+			k.Tokens(c, 50256, 50256)
 		},
 
 		GGUFArchitecture: "gpt2",

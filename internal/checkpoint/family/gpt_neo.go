@@ -20,8 +20,7 @@ func gptNeo() *Family {
 			k.Int(&c.Window.Size, 256, "window_size")
 			k.AttentionTypes(c, `[[["global","local"],12]]`)
 			c.UntiedHead = !k.Bool(true, "tie_word_embeddings")
-			c.StartToken = k.Token(50256, "bos_token_id", c.Vocab)
-			c.EndToken = k.Token(50256, "eos_token_id", c.Vocab)
+			k.Tokens(c, 50256, 50256)
 		},
 
 		Prefix: "transformer.",

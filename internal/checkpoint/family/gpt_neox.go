@@ -21,8 +21,7 @@ func gptNeoX() *Family {
 			c.NoQKVBias = !k.Bool(true, "attention_bias")
 			c.NoProjectionBias = c.NoQKVBias
 			c.UntiedHead = !k.Bool(false, "tie_word_embeddings")
-			c.StartToken = k.Token(0, "bos_token_id", c.Vocab)
-			c.EndToken = k.Token(2, "eos_token_id", c.Vocab)
+			k.Tokens(c, 0, 2)
 		},
 
 		GGUFArchitecture: "gptneox",

@@ -7,29 +7,30 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
+	"github.com/gptpipe/gptpipe/internal/text/pyjson"
 )
 
-// ParseConfig reads a config.json, and returns the model's family and settings.
-func ParseConfig(data []byte) (*Family, arch.Config, error) {
-	var c arch.Config
-	k := &Keys{setBy: make(map[any]string)}
-	if err := json.Unmarshal(data, &k.values); err != nil {
-		return nil, c, weights.Invalid("it is not a JSON object: %w", err)
+// ParseConfig reads a config.json, and returns a model that awaits [Model.SetTensors].
+func ParseConfig(data []byte) (*Model, error) {
+	k, err := newKeys(data)
+	if err != nil {
+		return nil, err
 	}
 	modelType := all()[0].ModelType
 	k.read(&modelType, "model_type")
 	f, err := find("model_type", modelType, func(f *Family) string { return f.ModelType })
 	if err != nil {
-		return nil, c, err
+		return nil, err
 	}
 	if err := k.refuseVariants(); err != nil {
-		return nil, c, err
+		return nil, err
 	}
-	if f.Config(k, &c); k.err != nil {
-		return nil, c, k.err
+	m := &Model{family: f, names: f.names(hubNames)}
+	if f.Config(k, &m.Config); k.err != nil {
+		return nil, k.err
 	}
-	err = settle(&c, k.setBy)
-	return f, c, err
+	m.EndTokens = k.endTokens
+	return m, settle(&m.Config, k.setBy)
 }
 
 // Keys is the contents of a config.json. Its methods take a default, which serves
@@ -39,6 +40,16 @@ type Keys struct {
 	values map[string]json.RawMessage // a map, because encoding/json ignores the case of struct fields
 	setBy  map[any]string             // by a field's address, for errors
 	err    error
+
+	endTokens []int
+}
+
+func newKeys(data []byte) (*Keys, error) {
+	k := &Keys{setBy: make(map[any]string)}
+	if err := pyjson.Unmarshal(data, &k.values); err != nil {
+		return nil, weights.Invalid("it is not a JSON object: %w", err)
+	}
+	return k, nil
 }
 
 // read stores the value of each key that is present and not null.
@@ -119,18 +130,6 @@ func (k *Keys) Activation(field *arch.Activation, absent, key string) {
 	default:
 		k.fail(weights.Unsupported("%s is %.60q; the forms of gelu, relu and silu are supported", key, name))
 	}
-}
-
-// Token reads an id, or the first usable one of a list. It is -1 if there is
-// none: models with a vocabulary of their own often keep their base model's id.
-func (k *Keys) Token(absent int, key string, vocab int) int {
-	ids := []int{absent}
-	if raw := k.values[key]; len(raw) > 0 && (raw[0] == '[' || raw[0] == 'n') {
-		k.read(&ids, key)
-	} else {
-		k.read(&ids[0], key)
-	}
-	return usableToken(vocab, ids...)
 }
 
 // refuseVariants names any key with which transformers, in every family, would

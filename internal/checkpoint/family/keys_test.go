@@ -28,7 +28,7 @@ func TestParseConfig(t *testing.T) {
 	} {
 		want := arch.Config{Vocab: 50257, Context: 1024, Width: 768, Heads: 12, Blocks: 12, Inner: 3072, Epsilon: 1e-5, StartToken: 50256, EndToken: 50256}
 		change(&want)
-		if _, got, err := ParseConfig([]byte("{" + keys + "}")); err != nil || got != want {
+		if got, err := ParseConfig([]byte("{" + keys + "}")); err != nil || got.Config != want {
 			t.Errorf("{%s} gives %+v, error %v; want %+v", keys, got, err, want)
 		}
 	}
@@ -52,7 +52,7 @@ func TestParseConfigRefusesAKeyByName(t *testing.T) {
 		`"eos_token_id": "</s>"`:                      weights.ErrInvalid,
 	} {
 		key := strings.Split(setting, `"`)[1]
-		if _, _, err := ParseConfig([]byte("{" + setting + "}")); !errors.Is(err, kind) || !strings.Contains(err.Error(), key) {
+		if _, err := ParseConfig([]byte("{" + setting + "}")); !errors.Is(err, kind) || !strings.Contains(err.Error(), key) {
 			t.Errorf("{%s}: error %v; want %v that names the key", setting, err, kind)
 		}
 	}

@@ -39,8 +39,7 @@ func llamaKeys(k *Keys, c *arch.Config, absent arch.Config) {
 	k.Activation(&c.Activation, "silu", "hidden_act")
 	k.Rotary(c)
 	c.UntiedHead = !k.Bool(false, "tie_word_embeddings")
-	c.StartToken = k.Token(absent.StartToken, "bos_token_id", c.Vocab)
-	c.EndToken = k.Token(absent.EndToken, "eos_token_id", c.Vocab)
+	k.Tokens(c, absent.StartToken, absent.EndToken)
 }
 
 // llamaGGUFKeys is llamaKeys for GGUF, which has no key for the activation.

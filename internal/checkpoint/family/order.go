@@ -15,12 +15,12 @@ type rowOrder struct {
 }
 
 // ofOutputs reports whether the tensor has one entry for each output of a layer.
-func (o rowOrder) ofOutputs(layer arch.Layer) bool {
+func (o *rowOrder) ofOutputs(layer arch.Layer) bool {
 	return o.tensor.Layer == layer && (o.tensor.Part == arch.Weight || o.tensor.Part == arch.Bias)
 }
 
 // pieceSize returns the number of outputs in one piece.
-func (o rowOrder) pieceSize(piece int) int {
+func (o *rowOrder) pieceSize(piece int) int {
 	switch c := o.config; {
 	case o.pieces > 1 && o.ofOutputs(arch.QKV):
 		return [...]int{c.Heads, c.KeyHeads(), c.KeyHeads()}[piece] * c.HeadSize()
@@ -28,6 +28,14 @@ func (o rowOrder) pieceSize(piece int) int {
 		return o.tensor.Rows.Size() / o.pieces
 	}
 	return o.tensor.Columns.Size() / o.pieces
+}
+
+// pieceShape returns the shape of one piece: [out, in] for a matrix.
+func (o *rowOrder) pieceShape(piece int) []int64 {
+	if o.tensor.Part == arch.Weight {
+		return []int64{int64(o.pieceSize(piece)), int64(o.tensor.Columns.Size())}
+	}
+	return []int64{int64(o.pieceSize(piece))}
 }
 
 // locate returns the piece that holds an output, and its index there.
@@ -64,46 +72,46 @@ func (o *rowOrder) withinHead(value int) int {
 	return value
 }
 
-// reader joins the pieces, in arch's order.
-func (o rowOrder) reader(pieces []weights.Rows) weights.Rows {
-	switch {
-	case len(pieces) == 1 && (o.transform&^Transposed == 0 || o.tensor.Part == arch.Gain || o.tensor.Part == arch.Shift):
-		return pieces[0]
-	case o.tensor.Part == arch.Weight:
-		return &gatheredMatrix{o, pieces}
-	}
-	return &gatheredVector{o, pieces}
-}
-
-type gatheredMatrix struct {
-	order  rowOrder
-	pieces []weights.Rows
-}
-
-func (g *gatheredMatrix) Read(dst []float32, first int) error {
-	columns := g.order.tensor.Columns.Size()
+// eachRow visits those rows of a matrix that come from one piece, with their indices
+// there. dst holds whole rows, from row first on.
+func (o *rowOrder) eachRow(dst []float32, first, piece int, visit func(row []float32, index int) error) error {
+	columns := o.tensor.Columns.Size()
 	for row := range len(dst) / columns {
-		piece, index := g.order.locate(first + row)
-		if err := g.pieces[piece].Read(dst[row*columns:][:columns], index); err != nil {
-			return err
+		if from, index := o.locate(first + row); from == piece {
+			if err := visit(dst[row*columns:][:columns], index); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-type gatheredVector gatheredMatrix
-
-func (g *gatheredVector) Read(dst []float32, _ int) error {
-	stored := make([][]float32, len(g.pieces))
-	for i, piece := range g.pieces {
-		stored[i] = make([]float32, g.order.pieceSize(i))
-		if err := piece.Read(stored[i], 0); err != nil {
-			return err
+// copyPiece reads the outputs that come from one piece into their places in dst.
+func (o *rowOrder) copyPiece(dst []float32, first, piece int, from weights.Rows) error {
+	if o.tensor.Part == arch.Weight {
+		return o.eachRow(dst, first, piece, from.Read)
+	}
+	stored := make([]float32, o.pieceSize(piece))
+	err := from.Read(stored, 0)
+	for i := range dst {
+		if from, index := o.locate(i); from == piece {
+			dst[i] = stored[index]
 		}
 	}
-	for i := range dst {
-		piece, index := g.order.locate(i)
-		dst[i] = stored[piece][index]
+	return err
+}
+
+// gathered reads a tensor's pieces in arch's order.
+type gathered struct {
+	order  rowOrder
+	pieces []weights.Rows
+}
+
+func (g *gathered) Read(dst []float32, first int) error {
+	for i, piece := range g.pieces {
+		if err := g.order.copyPiece(dst, first, i, piece); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -14,31 +14,26 @@ import (
 // that arch's table calls for are looked at, so attention masks, cross-attention
 // and the heads of other tasks need no list of their own.
 type Model struct {
-	Config arch.Config
+	Config    arch.Config
+	EndTokens []int // Config.EndToken, and any others
 
+	family  *Family
 	entries map[string]weights.Entry
 	names   [arch.Layers]Names
+	tied    bool               // in the files; an adapter may untie the LM head
+	changes map[place][]change // an adapter's, one for each piece; nil if there is none
 }
 
-func newModel(f *Family, entries map[string]weights.Entry, format func(Source) Names) *Model {
-	m := &Model{entries: entries}
-	for layer, source := range f.Sources {
-		m.names[layer] = format(source)
-	}
-	return m
-}
-
-// FromHub returns the model in files that transformers saved. It keeps entries.
-func (f *Family) FromHub(config arch.Config, entries map[string]weights.Entry) (*Model, error) {
-	m := newModel(f, entries, func(s Source) Names { return s.Hub })
-	m.Config = config
-	// torch's parallel and compiled wrappers add the first two.
-	for _, prefix := range []string{"module.", "_orig_mod.", f.Prefix} {
+// SetTensors gives the model the tensors of files that transformers saved. It keeps entries.
+func (m *Model) SetTensors(entries map[string]weights.Entry) error {
+	m.entries = entries
+	// torch's parallel and compiled wrappers add module. and _orig_mod., and training loops model.
+	for _, prefix := range []string{"module.", "_orig_mod.", "model.", "_orig_mod.", m.family.Prefix} {
 		if err := m.dropPrefix(prefix); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return m, m.resolveHead()
+	return m.resolveHead()
 }
 
 func (m *Model) dropPrefix(prefix string) error {
@@ -84,24 +79,38 @@ func (m *Model) sourceNames(role arch.Role, block int) []string {
 }
 
 // Tensor returns a reader of one of arch's tensors, after checking its shape.
-func (m *Model) Tensor(t arch.Tensor) (weights.Rows, error) {
-	names := m.sourceNames(t.Role, t.Block)
-	order := rowOrder{m.Config, t, m.names[t.Layer].Transform, len(names)}
-	pieces := make([]weights.Rows, len(names))
-	for i, name := range names {
-		shape := []int64{int64(order.pieceSize(i))}
-		if t.Part == arch.Weight {
-			shape = append(shape, int64(t.Columns.Size()))
-		}
-		var err error
-		if pieces[i], err = m.stored(name, shape, order.transform&Transposed != 0); err != nil {
+func (m *Model) Tensor(t arch.Tensor) (rows weights.Rows, err error) {
+	if changes := m.changes[place{t.Role, t.Block}]; changes != nil {
+		rows, err = m.changed(t, changes)
+	} else {
+		rows, err = m.unchanged(t)
+	}
+	if err == nil && t.Role == (arch.Role{Layer: arch.QKV, Part: arch.Bias}) && m.names[t.Layer].Transform&OffsetKeys != 0 {
+		return m.centreKeys(rows, t.Block)
+	}
+	return rows, err
+}
+
+func (m *Model) order(t arch.Tensor) rowOrder {
+	return rowOrder{m.Config, t, m.names[t.Layer].Transform, len(m.sourceNames(t.Role, t.Block))}
+}
+
+// unchanged returns a reader of a tensor as the model's own files have it.
+func (m *Model) unchanged(t arch.Tensor) (_ weights.Rows, err error) {
+	if m.tied && t.Role == (arch.Role{Layer: arch.LMHead, Part: arch.Weight}) {
+		t.Layer = arch.Tokens
+	}
+	order := m.order(t)
+	pieces := make([]weights.Rows, order.pieces)
+	for i, name := range m.sourceNames(t.Role, t.Block) {
+		if pieces[i], err = m.stored(name, order.pieceShape(i), order.transform&Transposed != 0); err != nil {
 			return nil, err
 		}
 	}
-	if t.Role == (arch.Role{Layer: arch.QKV, Part: arch.Bias}) && order.transform&OffsetKeys != 0 {
-		return m.centreKeys(order.reader(pieces), t.Block)
+	if len(pieces) == 1 && order.transform&^Transposed == 0 {
+		return pieces[0], nil
 	}
-	return order.reader(pieces), nil
+	return &gathered{order, pieces}, nil
 }
 
 // stored returns a reader of a tensor in the files, which has a shape once it is [out, in].
@@ -138,6 +147,7 @@ func (m *Model) resolveHead() (err error) {
 	case headName == tensorName(m.names[arch.LMHead].Matrix, arch.Weight, 0): // transformers ignores a fallback here
 		m.Config.UntiedHead, err = m.differ(embedding, head)
 	}
+	m.tied = !m.Config.UntiedHead
 	return err
 }
 

@@ -35,6 +35,17 @@ func (c *Contents) StartToken() int { return c.marker("bos_token_id") }
 // EndToken returns the id that ends a text, or -1.
 func (c *Contents) EndToken() int { return c.marker("eos_token_id") }
 
+// EndTokens returns [Contents.EndToken], and then any ids that end a turn or a message.
+func (c *Contents) EndTokens() []int {
+	ids := []int{c.EndToken()}
+	for _, key := range []string{"eot_token_id", "eom_token_id"} {
+		if c.Settings[tokenizerPrefix+key] != nil {
+			ids = append(ids, c.marker(key))
+		}
+	}
+	return ids
+}
+
 func (c *Contents) marker(key string) int {
 	if id, ok := c.Settings[tokenizerPrefix+key].(int64); ok {
 		if id < 0 || id > maxArrayItems {

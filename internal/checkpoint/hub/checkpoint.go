@@ -2,7 +2,6 @@ package hub
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	"strings"
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/family"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/lora"
+	"github.com/gptpipe/gptpipe/internal/text/pyjson"
 )
 
 const (
@@ -41,6 +42,10 @@ func obtainCheckpoint(s snapshot, obtain obtainer) error {
 	if err := refuseForeign(s); err != nil {
 		return err
 	}
+	// hasWeights takes weights as proof that these are done.
+	if err := obtainEach([]string{"generation_config.json", lora.ConfigFile}, obtain); err != nil {
+		return err
+	}
 	if err := obtainTokenizer(obtain); err != nil {
 		return err
 	}
@@ -68,9 +73,14 @@ func obtainEach(names []string, obtain obtainer) error {
 	return nil
 }
 
-// obtainWeights obtains the first form of weights that exists.
+// obtainWeights obtains the first form of weights that exists. Those of an adapter
+// are enough, since it names its base model.
 func obtainWeights(s snapshot, obtain obtainer) error {
-	for _, form := range weightForms() {
+	forms := weightForms()
+	if s.has(lora.ConfigFile) {
+		forms = lora.WeightFiles()
+	}
+	for _, form := range forms {
 		switch found, err := obtain(form); {
 		case err != nil:
 			return err
@@ -81,7 +91,7 @@ func obtainWeights(s snapshot, obtain obtainer) error {
 		}
 	}
 	return fmt.Errorf("%w: the repository has none of %s; name a GGUF file as org/name/file.gguf",
-		errors.ErrUnsupported, strings.Join(weightForms(), ", "))
+		errors.ErrUnsupported, strings.Join(forms, ", "))
 }
 
 func obtainShards(s snapshot, indexFile string, obtain obtainer) error {
@@ -122,7 +132,10 @@ func refuseForeign(s snapshot) error {
 // hasWeights reports whether the snapshot can be opened, at least for ids.
 func hasWeights(s snapshot, model modelName) bool {
 	cachedOnly := func(name string) (bool, error) { return s.has(name), nil }
-	return s.has(model.firstFile()) && (model.gguf != "" || obtainWeights(s, cachedOnly) == nil)
+	if model.gguf != "" {
+		return s.has(model.gguf)
+	}
+	return (s.has(configFile) || s.has(lora.ConfigFile)) && obtainWeights(s, cachedOnly) == nil
 }
 
 // tokenizerSettled reports whether the snapshot has a tokenizer, or is known to
@@ -146,5 +159,5 @@ func readJSON(path string, into any) error {
 	if len(data) > maxJSONBytes {
 		return fmt.Errorf("over the limit of %d MiB", maxJSONBytes>>20)
 	}
-	return json.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), into)
+	return pyjson.Unmarshal(bytes.TrimPrefix(data, []byte("\uFEFF")), into)
 }

@@ -27,6 +27,11 @@ type transientError struct {
 
 func (e transientError) Unwrap() error { return e.error }
 
+// fileError is a 404 that does not blame the repository or the revision.
+type fileError struct{ error }
+
+func (e fileError) Unwrap() error { return e.error }
+
 // absentError is the hub's word that a commit has no such file.
 type absentError struct{ error }
 
@@ -95,8 +100,8 @@ func (r *remote) refusal(response *http.Response, revision, name string) error {
 	case code == "RevisionNotFound":
 		return fmt.Errorf("revision %q was %w (HTTP %d)", revision, ErrNotFound, status)
 	case status == http.StatusNotFound:
-		err := fmt.Errorf("%s was %w (HTTP 404); check the model's name and revision, "+
-			"and name a GGUF file as org/name/file.gguf", name, ErrNotFound)
+		err := fileError{fmt.Errorf("%s was %w (HTTP 404); check the model's name and revision, "+
+			"and name a GGUF file as org/name/file.gguf", name, ErrNotFound)}
 		if code == "EntryNotFound" {
 			return absentError{err}
 		}

@@ -158,7 +158,7 @@ func TestEachRefusalHasItsOwnHandling(t *testing.T) {
 		{451, "X-Error-Message", "Not here", "", ErrDenied, `says "Not here"`, 1},
 		{404, "X-Error-Code", "RepoNotFound", testToken, ErrNotFound, "check its name", 1},
 		{404, "X-Error-Code", "RevisionNotFound", "", ErrNotFound, `revision "main"`, 1},
-		{404, "X-Error-Code", "EntryNotFound", "", ErrNotFound, configFile, 1},
+		{404, "X-Error-Code", "EntryNotFound", "", ErrNotFound, configFile, 2}, // it may be an adapter
 		{429, "Retry-After", "0", "", ErrRateLimited, "try again later", maxAttempts},
 		{429, "Retry-After", "3600", "", ErrRateLimited, "in 1h0m0s", 1},
 		{429, "RateLimit", `"api";r=0;t=300`, "", ErrRateLimited, "in 5m0s", 1},

@@ -10,7 +10,7 @@ import (
 )
 
 // Errors that Fetch wraps, beside errors.ErrUnsupported for a repository that
-// holds no GPT-2 checkpoint.
+// holds no checkpoint that runs here.
 var (
 	ErrName        = errors.New("not a model name")
 	ErrNotFound    = errors.New("not found on the hub")

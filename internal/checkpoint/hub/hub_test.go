@@ -24,7 +24,7 @@ func TestOnlyTheNeededFilesAreFetchedAndOnlyOnce(t *testing.T) {
 	const index = `{"weight_map":{"a":"part-1","b":"sub/part-2","c":"part-1"}}`
 	for name, c := range map[string]struct{ needed, others files }{
 		"safetensors": {
-			files{weightsFile: large("w"), tokenizerFile: "{}", "tokenizer_config.json": "{ }"},
+			files{weightsFile: large("w"), tokenizerFile: "{}", "tokenizer_config.json": "{ }", "generation_config.json": "g"},
 			files{"pytorch_model.bin": large("p"), vocabularyFile: "v", mergesFile: "m", "README.md": "r"},
 		},
 		"sharded safetensors": {

@@ -39,8 +39,8 @@ func parseName(name string) (modelName, error) {
 	return model, nil
 }
 
-// firstFile is a file that the repository must have. Asking for it resolves the
-// revision to a commit.
+// firstFile is a file that the repository must have, unless it holds an adapter.
+// Asking for it resolves the revision to a commit.
 func (m modelName) firstFile() string { return cmp.Or(m.gguf, configFile) }
 
 func isGGUF(name string) bool {

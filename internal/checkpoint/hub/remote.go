@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gptpipe/gptpipe/internal/checkpoint/lora"
 )
 
 const (
@@ -78,10 +80,19 @@ func (r *remote) describe(ctx context.Context, revision, name string) (file remo
 // describeFirst drops a token that is refused where none is needed. The one that
 // "hf auth login" saves expires, and only huggingface_hub renews it.
 func (r *remote) describeFirst(ctx context.Context, model modelName) (remoteFile, error) {
-	file, err := r.describe(ctx, model.revision, model.firstFile())
+	describe := func() (remoteFile, error) {
+		file, err := r.describe(ctx, model.revision, model.firstFile())
+		if _, missing := errors.AsType[fileError](err); missing && model.gguf == "" {
+			if adapter, err := r.describe(ctx, model.revision, lora.ConfigFile); err == nil {
+				return adapter, nil
+			}
+		}
+		return file, err
+	}
+	file, err := describe()
 	if errors.Is(err, ErrDenied) && r.Token != "" {
 		r.Token = ""
-		if public, err := r.describe(ctx, model.revision, model.firstFile()); err == nil {
+		if public, err := describe(); err == nil {
 			return public, nil
 		}
 	}

@@ -22,34 +22,41 @@ type (
 	tuple  []any
 	list   struct{ items []any }
 	dict   struct{ pairs []any } // key, value, key, value
-	opaque struct{}              // a number that nothing here needs
+	opaque struct{}              // a value that nothing here needs
 )
 
 // A machine runs the part of Python's pickle protocols 2 to 5 that state
 // dictionaries use. It builds plain data and calls nothing.
 type machine struct {
-	rest  []byte
-	stack []any
-	marks []int // where each open group starts on the stack
-	memo  map[uint64]any
-	err   error // the first failure; after it every operation is harmless
+	rest     []byte
+	stack    []any
+	marks    []int // where each open group starts on the stack
+	memo     map[uint64]any
+	storages []*storage
+	err      error // the first failure; after it every operation is harmless
+}
+
+// A pickled is an object, with every storage that it names.
+type pickled struct {
+	object   any
+	storages []*storage
 }
 
 // unpickle returns the first object in data, and the bytes that follow it.
-func unpickle(data []byte) (object any, rest []byte, err error) {
+func unpickle(data []byte) (_ pickled, rest []byte, err error) {
 	m := machine{rest: data, memo: make(map[uint64]any)}
 	for range maxSteps {
 		if op := byte(m.number(1)); op != '.' { // STOP
 			m.step(op)
 		} else {
-			object = m.pop()
-			return object, m.rest, m.err
+			object := m.pop()
+			return pickled{object, m.storages}, m.rest, m.err
 		}
 		if m.err != nil {
-			return nil, nil, m.err
+			return pickled{}, nil, m.err
 		}
 	}
-	return nil, nil, weights.Invalid("its pickle takes more than %d steps", maxSteps)
+	return pickled{}, nil, weights.Invalid("its pickle takes more than %d steps", maxSteps)
 }
 
 // step runs one operation. The comments give the names that pickletools uses.
@@ -93,14 +100,19 @@ func (m *machine) step(op byte) {
 		name, _ := m.pop().(string)
 		module, _ := m.pop().(string)
 		m.result(findGlobal(module, name))
-	case 'R': // REDUCE
+	case 0x90: // ADDITEMS
+		m.popGroup()
+	case 'R', 0x81: // REDUCE, NEWOBJ
 		arguments := m.pop()
 		m.result(rebuild(m.pop(), arguments))
 	case 'Q': // BINPERSID
 		m.result(parseStorage(m.pop()))
-	case 'b': // BUILD: a state dictionary's _metadata, which is of no use here
+		if s, ok := m.top().(*storage); ok {
+			m.storages = append(m.storages, s)
+		}
+	case 'b': // BUILD: a state dictionary's _metadata or an object's fields, of no use here
 		m.pop()
-		if _, ok := m.top().(*dict); !ok {
+		if _, ok := m.top().(*dict); !ok && m.top() != (opaque{}) {
 			m.fail("it sets the state of something that is not a dictionary")
 		}
 	default:
@@ -130,6 +142,14 @@ func (m *machine) literal(op byte) (value any, ok bool) {
 		return m.text(m.number(1)), true
 	case 'T', 'X': // BINSTRING, BINUNICODE
 		return m.text(m.number(4)), true
+	case 'C': // SHORT_BINBYTES
+		m.take(m.number(1))
+		return opaque{}, true
+	case 'B': // BINBYTES
+		m.take(m.number(4))
+		return opaque{}, true
+	case 0x8f: // EMPTY_SET
+		return opaque{}, true
 	case ')': // EMPTY_TUPLE
 		return tuple(nil), true
 	case ']': // EMPTY_LIST
@@ -177,12 +197,12 @@ func (m *machine) long(size uint64) any {
 	return int64(m.number(size)<<unused) >> unused
 }
 
+// text reads a string. One that is too long for a name becomes empty.
 func (m *machine) text(size uint64) string {
-	if size > maxString {
-		m.fail("it holds a string of more than 1 KiB")
-		return ""
+	if text := m.take(size); size <= maxString {
+		return string(text)
 	}
-	return string(m.take(size))
+	return ""
 }
 
 func (m *machine) line() string {

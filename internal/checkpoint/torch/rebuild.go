@@ -9,6 +9,7 @@ const (
 	buildDict builder = iota
 	buildTensor
 	buildParameter
+	buildOpaque // of a value that is saved beside the tensors
 )
 
 // An element stands for one of torch's storage classes.
@@ -46,8 +47,14 @@ func findGlobal(module, name string) (any, error) {
 		return element{"U8", 1}, nil
 	case "torch.BoolStorage":
 		return element{"BOOL", 1}, nil
+	case "argparse.Namespace", "types.SimpleNamespace", "collections.Counter", "_codecs.encode",
+		"__builtin__.set", "builtins.set", "datetime.datetime", "datetime.timedelta", "pathlib.PosixPath", "pathlib.WindowsPath",
+		"numpy.dtype", "numpy.ndarray", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar",
+		"numpy.core.multiarray._reconstruct", "numpy._core.multiarray._reconstruct",
+		"torch.Size", "torch.device", "torch.float16", "torch.bfloat16", "torch.float32", "torch.torch_version.TorchVersion":
+		return buildOpaque, nil
 	}
-	return nil, weights.Unsupported("its pickle names %.200q, and only plain tensors are read; "+
+	return nil, weights.Unsupported("its pickle names %.200q, and only tensors and plain data are read; "+
 		"if you trust the file, load it in Python and save it with save_pretrained()", module+"."+name)
 }
 
@@ -97,6 +104,8 @@ func rebuild(function, arguments any) (any, error) {
 	args, ok := arguments.(tuple)
 	switch {
 	case !ok:
+	case function == buildOpaque:
+		return opaque{}, nil
 	case function == buildDict:
 		return rebuildDict(args)
 	case function == buildTensor && len(args) >= 4:

@@ -13,11 +13,14 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
+	"strings"
 
 	"github.com/gptpipe/gptpipe/internal/checkpoint/weights"
 )
 
-// Read returns the tensors of a state dictionary by name.
+// Read returns the tensors of a state dictionary by name. In a training checkpoint,
+// they are the model's.
 func Read(file *weights.File) (map[string]weights.Entry, error) {
 	magic, err := file.Bytes("the start", 0, 2)
 	if err != nil {
@@ -61,7 +64,7 @@ func readZip(file *weights.File) (map[string]weights.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	tensors, err := namedTensors(state)
+	tensors, err := namedTensors(state.object)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +111,7 @@ func readLegacy(file *weights.File) (map[string]weights.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	var objects [5]any
+	var objects [5]pickled
 	rest := head
 	for i := range objects {
 		if objects[i], rest, err = unpickle(rest); err != nil {
@@ -118,15 +121,15 @@ func readLegacy(file *weights.File) (map[string]weights.Entry, error) {
 			return nil, weights.Invalid("it is a pickle, but not one that torch.save wrote")
 		}
 	}
-	tensors, err := namedTensors(objects[3])
+	tensors, err := namedTensors(objects[3].object)
 	if err != nil {
 		return nil, err
 	}
-	keys, ok := objects[4].(*list)
+	keys, ok := objects[4].object.(*list)
 	if !ok {
 		return nil, errArguments("its storages")
 	}
-	extents, err := walkStorages(file, int64(len(head)-len(rest)), keys.items, tensors)
+	extents, err := walkStorages(file, int64(len(head)-len(rest)), keys.items, objects[3].storages)
 	if err != nil {
 		return nil, err
 	}
@@ -134,20 +137,20 @@ func readLegacy(file *weights.File) (map[string]weights.Entry, error) {
 }
 
 // walkStorages finds the storages of a legacy file, which start at offset.
-func walkStorages(file *weights.File, offset int64, keys []any, tensors map[string]*tensor) (map[string]extent, error) {
+func walkStorages(file *weights.File, offset int64, keys []any, named []*storage) (map[string]extent, error) {
 	storages := make(map[string]*storage)
-	for _, t := range tensors {
-		if other := storages[t.key]; other != nil && (other.element != t.element || other.count != t.count) {
+	for _, s := range named {
+		if other := storages[s.key]; other != nil && (other.element != s.element || other.count != s.count) {
 			return nil, errArguments("a shared storage")
 		}
-		storages[t.key] = t.storage
+		storages[s.key] = s
 	}
 	extents := make(map[string]extent)
 	for _, item := range keys {
 		key, _ := item.(string)
 		s := storages[key]
 		if _, repeated := extents[key]; s == nil || repeated {
-			return nil, weights.Unsupported("it holds more than one flat dictionary of tensors; save the model's state_dict() alone")
+			return nil, errArguments("its storages")
 		}
 		prefix, err := file.Bytes("a storage", offset, 8)
 		if err != nil {
@@ -164,10 +167,33 @@ func walkStorages(file *weights.File, offset int64, keys []any, tensors map[stri
 	return extents, nil
 }
 
-// namedTensors returns the tensors at the top level of a dictionary.
+// modelKeys lists the keys under which training loops keep a model's state dictionary,
+// best first.
+func modelKeys() []string {
+	return []string{"model", "state_dict", "model_state_dict", "model_state", "module"}
+}
+
+// stateDict returns the dictionary that holds the model's tensors.
+func stateDict(d *dict) *dict {
+	isTensor := func(value any) bool { _, ok := value.(*tensor); return ok }
+	for _, key := range modelKeys() {
+		for i := 0; i < len(d.pairs); i += 2 {
+			if inner, ok := d.pairs[i+1].(*dict); ok && d.pairs[i] == key {
+				if slices.ContainsFunc(inner.pairs, isTensor) {
+					return inner
+				}
+				break
+			}
+		}
+	}
+	return d
+}
+
+// namedTensors returns the tensors of a state dictionary.
 func namedTensors(state any) (map[string]*tensor, error) {
 	tensors := make(map[string]*tensor)
 	if d, ok := state.(*dict); ok {
+		d = stateDict(d)
 		for i := 0; i < len(d.pairs); i += 2 {
 			name, isName := d.pairs[i].(string)
 			if t, isTensor := d.pairs[i+1].(*tensor); isName && isTensor {
@@ -179,7 +205,8 @@ func namedTensors(state any) (map[string]*tensor, error) {
 		}
 	}
 	if len(tensors) == 0 {
-		return nil, weights.Unsupported("it is not a dictionary of tensors; save the model's state_dict(), or use save_pretrained()")
+		return nil, weights.Unsupported("it is not a dictionary of tensors, and has none under %s; save the model's state_dict(), or use save_pretrained()",
+			strings.Join(modelKeys(), ", "))
 	}
 	return tensors, nil
 }

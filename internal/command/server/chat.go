@@ -47,7 +47,7 @@ func (m *servedModel) readChat(o *object) *job {
 	return j
 }
 
-// readTranscript writes messages as plain text, since GPT-2 has no chat template:
+// readTranscript writes messages as plain text, with no chat template:
 //
 //	System: Be brief.
 //	User: Hello.

@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+
+	"github.com/gptpipe/gptpipe/internal/text/pyjson"
 )
 
 // ErrCorrupt means that a tokenizer's file is malformed or contradicts another.
@@ -157,6 +159,15 @@ func parseMerges(text string) ([]spelledMerge, error) {
 	return merges, nil
 }
 
+// Present reports whether a folder has a tokenizer's vocabulary.
+func Present(files fs.FS) bool {
+	_, inMemory := files.(*arrayFolder)
+	return inMemory || files != nil && slices.ContainsFunc([]string{"tokenizer.json", "vocab.json"}, func(name string) bool {
+		_, err := fs.Stat(files, name)
+		return err == nil
+	})
+}
+
 func readJSON(files fs.FS, name string, into any) error {
 	data, err := readFile(files, name)
 	if err != nil {
@@ -166,7 +177,7 @@ func readJSON(files fs.FS, name string, into any) error {
 }
 
 func parseJSON(name string, data []byte, into any) error {
-	if err := json.Unmarshal(data, into); err != nil {
+	if err := pyjson.Unmarshal(data, into); err != nil {
 		return corrupt("%s: %w", name, err)
 	}
 	return nil

@@ -165,4 +165,5 @@ func (s *settings) addSpecialTokens(d *description) {
 		d.added = append(d.added, token)
 	}
 	d.start, d.end = named[0].Content, named[1].Content
+	d.impliedStart, d.impliedEnd = named[0].implied, named[1].implied
 }

@@ -27,8 +27,9 @@ type Tokenizer struct {
 	mergesWithSpace [256]bool        // whether a merge joins the byte to a space after it
 	dropsBytes      bool
 
-	start, end, lead int
-	maxTokenBytes    int
+	start, end, lead         int
+	impliedStart, impliedEnd bool
+	maxTokenBytes            int
 }
 
 // steps is what a tokenizer does around its merges.
@@ -65,6 +66,10 @@ func (t *Tokenizer) StartOfText() (id int, ok bool) { return t.start, t.start !=
 
 // EndOfText returns the end token, if the tokenizer has one.
 func (t *Tokenizer) EndOfText() (id int, ok bool) { return t.end, t.end != none }
+
+// NamesMarkers reports whether the tokenizer's files name its start and end tokens. If
+// not, those are the defaults of its class.
+func (t *Tokenizer) NamesMarkers() (start, end bool) { return !t.impliedStart, !t.impliedEnd }
 
 // Lead returns the token that transformers puts before every prompt, if any.
 // GPT-2 itself has none.

@@ -19,7 +19,8 @@ type description struct {
 	ignoreMerges bool // a word that is a token is not merged from its bytes
 	hasUnknown   bool // the library would replace a byte that the vocabulary lacks, and not drop it
 
-	start, end, lead string // contents of tokens, or ""
+	start, end, lead         string // contents of tokens, or ""
+	impliedStart, impliedEnd bool
 }
 
 // A byte-level vocabulary spells each byte as a visible character: itself where Latin-1
@@ -86,6 +87,7 @@ func (d *description) build() (*Tokenizer, error) {
 		}
 	}
 	t.start, t.end, t.lead = d.idOf(d.start), d.idOf(d.end), d.idOf(d.lead)
+	t.impliedStart, t.impliedEnd = d.impliedStart, d.impliedEnd
 	for _, token := range t.tokens {
 		t.maxTokenBytes = max(t.maxTokenBytes, len(token))
 	}
