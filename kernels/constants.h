@@ -21,6 +21,7 @@
 //   TOP_P_SLACK       see backend.TopPSlack
 //   COMPUTE_CAPABILITY
 //                     NVIDIA's, or 0 for plain OpenCL C
+//   SUB_GROUPS        defined only for a program that uses primitives/sub_groups.h
 //   GROUP_SIZE        work-items in a work-group: in CUDA's terms, threads in a block
 //
 // It also defines Go's enums, in capitals:

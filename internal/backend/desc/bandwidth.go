@@ -44,10 +44,14 @@ func (b *Backend) readBandwidth() (float64, error) {
 	defer event.Release()
 	var took []time.Duration
 	for err == nil && len(took) < runs {
+		began := time.Now()
 		err = cmp.Or(
 			b.profiling.EnqueueKernel(k.handle, [3]int{int(size/groupBytes) * k.group}, [3]int{k.group}, &event),
 			event.Wait())
 		times, timesErr := b.timesOf(&event)
+		if times.End-times.Start < time.Microsecond { // the driver has no clock
+			times = cl.Times{End: time.Since(began)}
+		}
 		took, err = append(took, times.End-times.Start), cmp.Or(err, timesErr)
 	}
 	if err != nil {

@@ -105,7 +105,22 @@ func (b *Backend) readSpans(s *submission) error {
 		}
 	}
 	c.Spans = append(c.Spans, b.clock.span(backend.Download, 0, last))
+	putInOrder(c.Spans)
 	return nil
+}
+
+// putInOrder keeps each span behind the last, as the commands of a queue are. Mesa's rusticl
+// 22.3 has no clock, and gives every command the same times.
+func putInOrder(spans []backend.Span) {
+	for i := 1; i < len(spans); i++ {
+		span := &spans[i]
+		if end := spans[i-1].End; span.Start.Before(end) {
+			span.Start = end
+		}
+		if span.End.Before(span.Start) {
+			span.End = span.Start
+		}
+	}
 }
 
 const coilPhases = int(backend.Down - backend.QKV + 1)
