@@ -48,7 +48,7 @@ install)
 	install
 	;;
 short)
-	on intel $desc -run 'ConformanceOnCPU/odd/f32|ConformanceOfGPUKernelsOnCPU/odd/f16|ProgramsAreCached'
+	on intel $desc -run 'ConformanceOnCPU/odd/f32|ConformanceOfGPUKernelsOnCPU/odd/f16|ProgramsAreCached|FaultySubGroups'
 	on rusticl $desc -run 'ConformanceOnCPU/odd/f16'
 	on rusticl ./cl -run 'DamagedCacheEntry'
 	;;

@@ -56,6 +56,7 @@ type build struct {
 // eachProgram writes each program that a GPU would build to a file, and gives that to compile.
 // Of later builds it takes only attention, unless the run is exhaustive.
 func eachProgram(t *testing.T, device Device, builds []build, compile func(t *testing.T, p *program, file string)) {
+	device.cl.Platform = new(cl.Platform)
 	device.Kind, device.MemoryBytes, device.cl.MaxAllocSize, device.cl.ComputeUnits = "gpu", 16<<30, 4<<30, 132
 	for i, b := range builds {
 		m := smallModel

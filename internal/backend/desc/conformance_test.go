@@ -62,7 +62,7 @@ func TestConformanceOfGPUKernelsOnCPU(t *testing.T) {
 		suite = conformance.Options{}
 	}
 	device, options := deviceOfKind(t, "cpu"), Options{testHooks: testHooks{path: tuning.Portable}}
-	offered := slices.ContainsFunc(device.cl.Extensions, func(name string) bool { return strings.HasSuffix(name, "_subgroups") })
+	offered := !device.isPoCL() && slices.ContainsFunc(device.cl.Extensions, func(name string) bool { return strings.HasSuffix(name, "_subgroups") })
 	options.testHooks.launched = func(k *kernel) {
 		if _, used := k.constants["SUB_GROUPS"]; k.handle.Name == "decode_attention" && used != offered {
 			t.Errorf("the driver has sub-groups: %t; attention uses them: %t", offered, used)

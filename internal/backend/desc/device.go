@@ -88,6 +88,10 @@ func better(a, b Device) int {
 // have made 65,535 turns in all.
 func (d Device) wantsSerial() bool { return d.Kind == "cpu" && !strings.HasPrefix(d.Name, "llvmpipe") }
 
+func (d Device) isPoCL() bool {
+	return d.cl.Platform.Name == "Portable Computing Language"
+}
+
 // description names a device and its driver, for an error.
 func (d Device) description() string {
 	return fmt.Sprintf("%s (%s, with the driver %s %s)", d.ID, d.Name, d.cl.Platform.Name, d.Driver)

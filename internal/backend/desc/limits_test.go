@@ -86,7 +86,8 @@ func TestApplesClockIsPutRight(t *testing.T) {
 // The driver either lacks the sub-groups that it lists, or sums wrongly with them.
 func TestFaultySubGroupsAreDoneWithout(t *testing.T) {
 	s := newStart(t, deviceOfKind(t, "cpu"), twoBlocks, backend.Config{Slots: 2})
-	boasting := *s.device.cl
+	boasting, platform := *s.device.cl, *s.device.cl.Platform
+	platform.Name, boasting.Platform, s.options.CacheDir = "made up", &platform, ""
 	boasting.Extensions, s.device.cl = []string{"cl_intel_subgroups"}, &boasting
 	s.options.testHooks.path = tuning.Portable
 	s.options.testHooks.damageSource = func(source string) string {
@@ -95,7 +96,7 @@ func TestFaultySubGroupsAreDoneWithout(t *testing.T) {
 		}
 		return strings.Replace(source, "sub_group_reduce_add(v.y)", "v.y", 1)
 	}
-	if o := s.open(); o.err != nil || o.warnings != 1 || o.passes != 1 {
+	if o := s.open(); o.err != nil || o.warnings != 1 || o.checks == 0 {
 		t.Error(o)
 	}
 }

@@ -240,7 +240,7 @@ func (b *Backend) compile(p *program) error {
 		return err
 	}
 	cacheDir := b.options.CacheDir
-	if b.device.cl.Platform.Name == "Portable Computing Language" {
+	if b.device.isPoCL() {
 		cacheDir = "" // PoCL has a cache of its own, and compiles all kernels once more to hand out a binary
 	}
 	p.signatures = signaturesOf(source)

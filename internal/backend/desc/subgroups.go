@@ -9,10 +9,12 @@ import (
 )
 
 // subGroups returns the constants of kernels/primitives/sub_groups.h and the version of
-// OpenCL C that it needs, or nil if the driver has no sub-groups.
+// OpenCL C that it needs, or nil if the driver has no sub-groups worth using.
 func (d Device) subGroups() (c constants, language string) {
 	has := func(extension string) bool { return slices.Contains(d.cl.Extensions, extension) }
 	switch {
+	case d.isPoCL(): // it imitates them with barriers, and in 7.1 they fail the known-answer check
+		return nil, ""
 	case has("cl_intel_subgroups"):
 		return constants{"SUB_GROUPS": 1, "SHUFFLE_XOR": "intel_sub_group_shuffle_xor"}, baseLanguage
 	case !has("cl_khr_subgroups"):
@@ -33,12 +35,12 @@ func (d Device) subGroups() (c constants, language string) {
 
 // useSubGroups lets programs reduce by sub-groups, where the driver and the settings allow.
 func (d *design) useSubGroups(programs ...*program) {
-	c, language := d.device.subGroups()
-	if c == nil || d.path != tuning.Portable || d.settings["sub_groups"] == 0 {
+	if d.path != tuning.Portable || d.settings["sub_groups"] == 0 {
 		return
 	}
+	c, language := d.device.subGroups()
 	for _, p := range programs {
-		if p.group > 1 {
+		if c != nil && p.group > 1 {
 			own := maps.Clone(c)
 			maps.Copy(own, p.constants)
 			p.constants, p.language = own, language
