@@ -42,7 +42,7 @@ func runOnEachISA(t *testing.T, options conformance.Options) {
 		threads := []int{2, 3, 1, 5, 16}[i]
 		t.Run(fmt.Sprintf("%v,%d_threads", isa, threads), func(t *testing.T) {
 			conformance.Run(t, func(c *model.Checkpoint, config backend.Config) (backend.Backend, error) {
-				return open(c, config, kernelsOf(t, isa), threads)
+				return open(c, config, kernelsOf(t, isa), threads, false)
 			}, options)
 		})
 	}

@@ -29,6 +29,9 @@ type Options struct {
 	Threads int
 	// ISA forces an instruction set, for tests.
 	ISA simd.ISA
+	// Dequantise makes int8 a reference for the OpenCL back end. Only the blocks' weights are
+	// rounded to int8, as they are there, and all are then held and multiplied as at f16.
+	Dequantise bool
 }
 
 const (
@@ -84,10 +87,10 @@ func New(checkpoint *model.Checkpoint, config backend.Config, options Options) (
 		config.Logger.Info("using fewer threads than asked for: the process can run no more at once",
 			zap.Int("asked", options.Threads), zap.Int("threads", threads))
 	}
-	return open(checkpoint, config, kernels, threads)
+	return open(checkpoint, config, kernels, threads, options.Dequantise)
 }
 
-func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Kernels, threads int) (*Backend, error) {
+func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Kernels, threads int, dequantise bool) (*Backend, error) {
 	m := checkpoint.Config()
 	b := &Backend{
 		config:  m,
@@ -111,7 +114,7 @@ func open(checkpoint *model.Checkpoint, config backend.Config, kernels *simd.Ker
 			MicroBatches: 1,
 		},
 	}
-	err := b.load(checkpoint, config)
+	err := b.load(checkpoint, config, dequantise)
 	if err == nil {
 		err = b.allocate(config)
 	}

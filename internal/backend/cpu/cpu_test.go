@@ -41,7 +41,7 @@ func randomCheckpoint(t testing.TB, m model.Config) *model.Checkpoint {
 func openRandom(t testing.TB, m model.Config, p model.Precision, threads int) *Backend {
 	t.Helper()
 	config := backend.Config{Weights: p, Slots: 16, Logger: zap.NewNop()}
-	b, err := open(randomCheckpoint(t, m), config, kernelsOf(t, simd.Best), threads)
+	b, err := open(randomCheckpoint(t, m), config, kernelsOf(t, simd.Best), threads, false)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -12,8 +12,9 @@ import (
 )
 
 // load packs the weights of the back end's blocks, on all workers.
-func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config) error {
+func (b *Backend) load(checkpoint *model.Checkpoint, config backend.Config, dequantise bool) error {
 	l := &loader{checkpoint: checkpoint, model: b.model, precision: config.Weights, kernels: b.kernels}
+	l.dequantise = dequantise && config.Weights == model.Int8
 	err := b.memory.carve(dense, func(a *arena) {
 		l.arena, l.pieces = a, l.pieces[:0]
 		b.weights = l.layOut(config.Range(b.config))
@@ -44,6 +45,7 @@ type loader struct {
 	checkpoint *model.Checkpoint
 	model      arch.Config
 	precision  model.Precision
+	dequantise bool // see Options
 	kernels    *simd.Kernels
 	arena      *arena
 	pieces     []piece
@@ -58,6 +60,8 @@ type piece struct {
 	gated  bool // plain is the bias of a gated matrix
 	matrix *matrix
 	strip  int // the first of matrix.taskStrips
+	// rounded, unless it is 0, is the length of the segments of a row that are rounded to int8 before packing.
+	rounded int
 }
 
 func (l *loader) layOut(first, end int) weights {
@@ -107,6 +111,13 @@ func (l *loader) norm(layer arch.Layer, block int) norm {
 
 func (l *loader) matrix(layer arch.Layer, block int) *matrix {
 	t, f := l.model.Matrix(layer, block), simd.Format(l.precision)
+	rounded := 0
+	if l.dequantise {
+		f = simd.F16
+		if layer.InBlock() {
+			rounded = t.Columns.SegmentSize
+		}
+	}
 	m := &matrix{format: f, inputs: t.Columns.Size(), depth: f.Depth(t.Columns.Size()), gated: t.Rows.Kind == arch.GatedFeatures}
 	m.strips = roundUp(divideUp(t.Rows.Size(), simd.Strip), m.taskStrips())
 	m.panelBytes = f.PanelBytes(m.depth)
@@ -114,7 +125,7 @@ func (l *loader) matrix(layer arch.Layer, block int) *matrix {
 		m.planes[i] = l.arena.bytes(int64(m.strips) * int64(m.panelBytes))
 	}
 	for strip := 0; strip < m.strips; strip += m.taskStrips() {
-		l.pieces = append(l.pieces, piece{name: t.Name, matrix: m, strip: strip})
+		l.pieces = append(l.pieces, piece{name: t.Name, matrix: m, strip: strip, rounded: rounded})
 	}
 	m.bias = l.plain(layer, arch.Bias, block, m.strips*simd.Strip)
 	return m
@@ -171,6 +182,9 @@ func (l *loader) read(p *piece, buffer *[]float32) error {
 	if m.columns.Mean != nil {
 		m.columns.Standardise(values)
 	}
+	if p.rounded > 0 {
+		roundToInt8(values, p.rounded)
+	}
 	// In a gated matrix, every other row belongs to the second strip.
 	step := m.taskStrips() * m.inputs
 	for panel := 0; panel*simd.Lanes*step < len(values); panel++ {
@@ -180,6 +194,17 @@ func (l *loader) read(p *piece, buffer *[]float32) error {
 		}
 	}
 	return nil
+}
+
+// roundToInt8 quantises values and restores them. No block spans two segments.
+func roundToInt8(values []float32, segmentSize int) {
+	steps, scales := make([]int8, segmentSize), make([]float32, quant.Blocks(segmentSize))
+	for segment := range slices.Chunk(values, segmentSize) {
+		quant.Row(steps, scales, segment)
+		for i, step := range steps {
+			segment[i] = float32(step) * scales[i/quant.Block]
+		}
+	}
 }
 
 // separateBias puts the bias of a gated matrix in the order of its strips. The padding lies within its capacity.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/backend/knownanswer"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -190,4 +191,29 @@ func simulatedStart(t *testing.T, device Device) start {
 	s.options.testHooks = fusion.testHooks
 	s.saveStale(t, fusion.Settings)
 	return s
+}
+
+// The CPU back end's own int8 also rounds the matmuls' inputs and the LM head. That would use up
+// the whole tolerance on a model such as Pythia.
+func TestTheReferenceHasTheDevicesInt8Weights(t *testing.T) {
+	m := twoBlocks
+	m.Heads = 2 // so that a head is shorter than a block of weights
+	checkpoint, config := random(t, m), backend.Config{Weights: model.Int8, Slots: 1, Logger: zap.NewNop()}
+	b, err := New(deviceOfKind(t, "cpu"), checkpoint, config, Options{Settings: tuning.Settings{}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer b.Close()
+	texts, probes := knownanswer.NewTexts(m.Vocab, m.Context), make([]knownanswer.Probe, 1)
+	probes[0].AddRun(texts, knownanswer.Place{}, m.Context, 0, knownanswer.PageRange(0, m.Context))
+	for row := range m.Context {
+		probes[0].AddPick(texts, backend.Pick{Want: backend.WantScore, Row: row})
+	}
+	reference, err := knownanswer.NewReference(t.Context(), checkpoint, config, texts)
+	if err := errors.Join(err, knownanswer.Run(b, b.limits, probes)); err != nil {
+		t.Fatal(err)
+	}
+	if got := reference.Deviation(knownanswer.Answers(probes...)); !got.Within(knownanswer.Deviation{LogProb: 0.01}) {
+		t.Errorf("log-probabilities are off by up to %g", got.LogProb)
+	}
 }

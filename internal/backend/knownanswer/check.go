@@ -81,15 +81,12 @@ func (c *Check) Run(b backend.Backend) error {
 }
 
 // tolerance is how far rounding may take two right back ends apart, on any model.
-// Both have the same weights, but they round the matmuls' inputs differently: tensor
-// cores to f16, and the CPU to int8 where the weights are. A kernel that drops or
-// misplaces a tile is off by whole nats. Smaller faults are for the conformance suite.
+// Both have the same weights, but tensor cores round the matmuls' inputs to f16. A kernel
+// that drops or misplaces a tile is off by whole nats. Smaller faults are for the
+// conformance suite.
 func tolerance(weights model.Precision) Deviation {
-	switch weights {
-	case model.F32:
+	if weights == model.F32 {
 		return Deviation{LogProb: 0.02, State: 0.001}
-	case model.F16:
-		return Deviation{LogProb: 0.25, State: 0.02}
 	}
-	return Deviation{LogProb: 0.5, State: 0.05}
+	return Deviation{LogProb: 0.25, State: 0.02}
 }

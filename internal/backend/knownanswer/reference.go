@@ -43,7 +43,7 @@ func NewReference(ctx context.Context, checkpoint *model.Checkpoint, config back
 
 func openCPU(checkpoint *model.Checkpoint, config backend.Config, slots int) (backend.Backend, error) {
 	config.Slots, config.KVBytes, config.Logger = slots, 0, zap.NewNop()
-	return cpu.New(checkpoint, config, cpu.Options{})
+	return cpu.New(checkpoint, config, cpu.Options{Dequantise: true})
 }
 
 func referenceFrom(ctx context.Context, b backend.Backend, m model.Config, config backend.Config, texts Texts) (Reference, error) {
