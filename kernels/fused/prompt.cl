@@ -168,9 +168,10 @@ INLINE void norm_phase(const Buffers *b, int block, int op, Grid *grid) {
 }
 
 // Prefetches the group's share of a matrix into L2, a phase or two before its GEMM.
+// A large one would be evicted before it is used.
 INLINE void prefetch_matrix(const Buffers *b, int block, int op) {
   const size_t bytes = (size_t)columns_of(op) * row_bytes(op), share = CEIL(bytes, GROUP_COUNT * 128) * 128;
-  if (block < BLOCKS && GROUP_ID * share < bytes)
+  if (bytes <= 6 << 20 && block < BLOCKS && GROUP_ID * share < bytes)
     prefetch_bytes(tensor_at(b->master, block, op, WEIGHT) + GROUP_ID * share,
                    min(share, bytes - GROUP_ID * share));
 }
