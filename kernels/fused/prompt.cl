@@ -145,15 +145,13 @@ INLINE void norm_phase(const Buffers *b, int block, int op, Grid *grid) {
     } else {
       load_pieces(x, residual);
     }
-    if (splits > 1) {
-      Piece partials[MAX_SPLITS][ITEM_PIECES];
+#pragma unroll 1
+    for (int split = 1; split < splits; split++) {
+      Piece partials[ITEM_PIECES];
+      load_pieces(partials, b->partials + (partials_row(rows, split) + own) * WIDTH);
       UNROLL
-      for (int split = 1; split < MAX_SPLITS; split++)
-        load_pieces(partials[split],
-                    b->partials + (partials_row(rows, min(split, splits - 1)) + own) * WIDTH);
-      UNROLL
-      for (int i = ITEM_PIECES; i < MAX_SPLITS * ITEM_PIECES; i++)
-        x[i % ITEM_PIECES] += i / ITEM_PIECES < splits ? partials[i / ITEM_PIECES][i % ITEM_PIECES] : 0;
+      for (int i = 0; i < ITEM_PIECES; i++)
+        x[i] += partials[i];
     }
     UNROLL
     for (int i = 0; i < ITEM_PIECES; i++) {
@@ -197,7 +195,7 @@ INLINE void gemm_phase(int role, const Buffers *b, int block, int op, bool first
   p.outputs = b->queries, p.kv = b->kv + (size_t)block * PAGE_VALUES;
   const int n = warp_uniform(b->plan->tile_columns[tiling(block, op)]);
   const Gemm g = {first_row(b, block, op), n, splits_of(b, block, op), b->maps, QUANTISED ? 0 : block};
-  const GemmTask first = first_gemm_task(&p, &g, op);
+  const GemmTasks tasks = gemm_tasks(role, &p, &g, op);
   await_maps(role, b, inputs_map(op), weights_map(op), first_use, grid);
   const bool stores_boxes = role == CONSUMER && op != QKV;
   if (stores_boxes) {
@@ -205,7 +203,7 @@ INLINE void gemm_phase(int role, const Buffers *b, int block, int op, bool first
     for (int map = MAP_RESIDUAL; map < MAPS && first_use; map++)
       acquire_tensor_map(b->maps + map);
   }
-  gemm(role, &p, g, op, first, pipeline);
+  gemm(role, &p, g, op, tasks, pipeline);
   if (stores_boxes) {
     WAIT_BOXES("", 0);
     fence_global_proxy();

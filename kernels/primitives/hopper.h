@@ -16,11 +16,12 @@
 #define DECLARE_LOCAL(address, bytes) \
   PTX(SM90A("{ .shared .align 1024 .b8 all[%1]; mov.u32 %0, all; }") : "=r"(address) : "n"(bytes))
 
-// The value of lane 0, in a form that tells the assembler that all lanes have it.
-INLINE int warp_uniform(int value) {
-  PTX("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(value));
+// One lane's value, in a form that tells the assembler that all lanes have it.
+INLINE int value_of_lane(int value, int lane) {
+  PTX("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(value) : "r"(lane));
   return value;
 }
+INLINE int warp_uniform(int value) { return value_of_lane(value, 0); }
 
 // A warpgroup gives up registers, or takes those that another gave up.
 #define LOWER_REGISTERS(count) PTX(SM90A("setmaxnreg.dec.sync.aligned.u32 %0;")::"n"(count))
@@ -80,6 +81,11 @@ INLINE uint4 load_local(uint address) {
   return (uint4)(x, y, z, w);
 }
 
+INLINE void store_local(uint address, uint4 v) {
+  PTX("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+      : "memory");
+}
+
 INLINE void store_local2(uint address, float2 v) {
   PTX("st.shared.v2.f32 [%0], {%1, %2};" ::"r"(address), "f"(v.x), "f"(v.y) : "memory");
 }
@@ -89,10 +95,6 @@ INLINE void store_local_halves(uint address, int apart, uint pair) {
   PTX("{ .reg .b16 x, y; mov.b32 {x, y}, %2; st.shared.b16 [%0], x; st.shared.b16 [%1], y; }" ::"r"(address),
       "r"(address + apart), "r"(pair)
       : "memory");
-}
-
-INLINE void zero_local16(uint address) {
-  PTX("st.shared.v4.u32 [%0], {%1, %1, %1, %1};" ::"r"(address), "r"(0) : "memory");
 }
 
 // These two keep the compiler from moving the work on their operands under a branch.
@@ -142,7 +144,7 @@ typedef struct {
 INLINE void write_tensor_map(global TensorMap *map, uint draft, global const void *array, bool floats,
                              int matrices, ulong stride, int rows, int columns, int box_rows) {
   if (LANE < 8)
-    zero_local16(draft + 16 * LANE);
+    store_local(draft + 16 * LANE, 0);
   sync_warp();
   if (LANE == 0) {
     // clang-format off
@@ -177,10 +179,12 @@ INLINE void acquire_tensor_map(global const TensorMap *map) {
 
 INLINE void prefetch_tensor_map(global const TensorMap *map) { PTX("prefetch.tensormap [%0];" ::"l"(map)); }
 
-// Starts to copy a box to local memory. Its bytes count towards the mbarrier.
+// Starts to copy a box to local memory. Its bytes count towards the mbarrier. A whole warp
+// calls this with the same arguments, since one lane's call would cost several times as much.
 INLINE void copy_box(uint to, global const TensorMap *map, int matrix, int row, int column, uint barrier) {
-  PTX("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
-      "[%5];" ::"r"(to),
+  PTX("{ .reg .pred one; elect.sync _|one, -1; @one "
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+      "[%5]; }" ::"r"(to),
       "l"(map), "r"(column), "r"(row), "r"(matrix), "r"(barrier)
       : "memory");
 }

@@ -61,7 +61,7 @@ func (d *design) hopperPrograms(p *programs) {
 		widths = append(widths, fmt.Sprintf("X(%d)", n))
 	}
 	c := constants{
-		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "), "MAX_SPLITS": hopperMaxSplits,
+		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "),
 		"PHASES": len(d.steps), "PHASE_QK_NORM": -1,
 	}
 	for i, step := range d.steps {
@@ -138,22 +138,29 @@ func (b *Backend) planPrompt(header *planHeader, c *backend.Cycle, o *planSummar
 func (d *design) chooseTiling(rows, columns, depth int, phase backend.Phase) (tileColumns, splits int) {
 	// Costs in clock cycles of one compute unit.
 	const (
-		mmaColumn      = 4   // 128 rows × 64 deep, for each column
-		copyRow        = 2.5 // 128 bytes from L2, while all units copy
-		epilogueColumn = 14  // of 128 rows
-		extraSplit     = 400 // what the norm takes to read one more part
+		mmaColumn    = 4     // 128 rows × 64 deep, for each column
+		copyRow      = 2.5   // 128 bytes from L2, while all units copy
+		halfColumn   = 14    // the epilogue of 128 rows, for each column of f16
+		floatColumn  = 30    // and of the residual stream
+		splitLatency = 500   // for the norm to read one more part
+		splitValue   = 0.125 // and for each of the unit's values in it
 	)
+	epilogueColumn := halfColumn
+	if phase == backend.Projection || phase == backend.Down {
+		epilogueColumn = floatColumn
+	}
 	least, widthStep, groups := 0.0, hopperColumnStep, d.fusedGroups()
 	normFollows := phase == backend.Down || phase == backend.Projection && !d.model.ParallelResidual
 	if phase == backend.Up {
 		widthStep = 64 * columns / d.sizes.inner // its results leave in boxes of 64
 	}
+	extraSplit := splitLatency + splitValue*float64(rows*columns/groups)
 	for n := widthStep; n <= hopperTileColumns; n += widthStep {
 		tiles := max(ceil(rows, hopperTileRows)*ceil(columns, n), 1)
 		step := max(mmaColumn*float64(n), copyRow*float64(min(rows, hopperTileRows)+n))
 		for s := 1; s == 1 || normFollows && s <= min(hopperMaxSplits, depth/64) && tiles*s <= groups; s++ {
 			tile := float64(ceil(depth/64, s))*step + float64(epilogueColumn*n)
-			if cost := float64(ceil(tiles*s, groups))*tile + float64(extraSplit*(s-1)); least == 0 || cost < least {
+			if cost := float64(ceil(tiles*s, groups))*tile + extraSplit*float64(s-1); least == 0 || cost < least {
 				least, tileColumns, splits = cost, n, s
 			}
 		}

@@ -143,7 +143,8 @@ INLINE void attend(const OneRow *state, int block, uint head, int split, const G
   for (;;) {
     if (COMPUTE_CAPABILITY == 0 ||
         base + WARP * WARP_POSITIONS <= last) { // portable.h's reductions need all warps
-      insert_new_kv(&tile, base + place, last, shared);
+      if (!SPLITS_KV || base + TILE_POSITIONS > last)
+        insert_new_kv(&tile, base + place, last, shared);
       attend_to_tile(&softmax, &tile, query, attention_scale(block), base + place, WARP_TEAMS, last,
                      &shared->scratch);
     }

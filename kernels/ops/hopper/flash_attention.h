@@ -39,41 +39,72 @@ INLINE Tile task_tile(const Attention *a, int nth) {
   return skip_unseen(a->tiles[min(attention_task(nth) / HEADS, a->tile_count - 1)], a->windowed, STEP_KEYS);
 }
 
-INLINE int tile_page(const Attention *a, const Tile *tile, int page) {
-  return plan_at(a->plan, tile->pages)[min(page, CEIL(tile->position + tile->count, PAGE) - 1)];
+#define STEP_PAGES (STEP_KEYS / PAGE)
+
+// Each of the first lanes loads one of the pages of a step.
+INLINE int lane_page(const Attention *a, const Tile *tile, int first) {
+  return plan_at(a->plan,
+                 tile->pages)[min(first + LANE % STEP_PAGES, CEIL(tile->position + tile->count, PAGE) - 1)];
 }
 
-// Lanes 0 to 7 copy keys, and 8 to 15 values. Short tasks would each wait for two dependent
-// loads, so tiles are loaded two tasks ahead, and their first pages one.
+INLINE void copy_queries(const Attention *a, const Tile *tile, int head, uint stage,
+                         const Pipeline *pipeline) {
+#pragma unroll 1
+  for (int row = 0; row < tile->count; row += PAGE) {
+    UNROLL
+    for (int slice = 0; slice < SLICES; slice++)
+      copy_box(stage_buffer(pipeline, stage) + QUERIES_AT + (slice * 128 + row) * 128, a->queries, 0,
+               tile->row + row, head * HEAD_SIZE + slice * 64, full_barrier(pipeline, stage));
+  }
+}
+
+INLINE void copy_pages(const Attention *a, int lanes_page, int count, int head, uint stage,
+                       const Pipeline *pipeline) {
+  int pages[STEP_PAGES];
+  UNROLL
+  for (int n = 0; n < STEP_PAGES; n++)
+    pages[n] = value_of_lane(lanes_page, n) + a->kv_block;
+  UNROLL
+  for (int n = 0; n < STEP_PAGES; n++) {
+    if (n >= count)
+      break;
+    UNROLL
+    for (int i = 0; i < 2 * SLICES; i++) {
+      const int side = i / SLICES, slice = i % SLICES;
+      copy_box(stage_buffer(pipeline, stage) + side * VALUES_AT + (slice * STEP_PAGES + n) * BOX_BYTES, a->kv,
+               pages[n], (kv_head_of(head) * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
+    }
+  }
+}
+
+INLINE Tile uniform_tile(Tile tile) {
+  return (Tile){warp_uniform(tile.row), warp_uniform(tile.count), warp_uniform(tile.position), tile.pages};
+}
+
+// Pages are loaded a step before they are needed, and so tiles two tasks before.
 INLINE void produce_attention(const Attention *a, Tile next, Pipeline *pipeline) {
-  const int step_pages = STEP_KEYS / PAGE, own = LANE % step_pages, slice = LANE % 8 / step_pages,
-            side = LANE / 8;
-  int next_page = tile_page(a, &next, own);
+  int next_page = lane_page(a, &next, 0);
   Tile after_next = task_tile(a, 1);
 #pragma unroll 1
   for (int nth = 0; has_task(a, nth); nth++) {
-    const Tile tile = next;
+    const Tile tile = uniform_tile(next);
     int page = next_page;
-    next = after_next, next_page = tile_page(a, &next, own), after_next = task_tile(a, nth + 2);
+    next = after_next, next_page = lane_page(a, &next, 0), after_next = task_tile(a, nth + 2);
     const int head = attention_task(nth) % HEADS, pages = CEIL(tile.position + tile.count, PAGE);
     if (tile.row + tile.count <= a->first_row)
       continue;
 
-    const int boxes = CEIL(tile.count, PAGE);
-    uint stage =
-        fill_stage(pipeline, (boxes + (QUERIES_SHARE ? 2 * min(step_pages, pages) : 0)) * SLICES * BOX_BYTES);
-    if (LANE % 8 < boxes && LANE / 8 < SLICES)
-      copy_box(stage_buffer(pipeline, stage) + QUERIES_AT + LANE * BOX_BYTES, a->queries, 0,
-               tile.row + LANE % 8 * PAGE, head * HEAD_SIZE + LANE / 8 * 64, full_barrier(pipeline, stage));
+    const int boxes = CEIL(tile.count, PAGE) + (QUERIES_SHARE ? 2 * min(STEP_PAGES, pages) : 0);
+    uint stage = fill_stage(pipeline, boxes * SLICES * BOX_BYTES);
+    copy_queries(a, &tile, head, stage, pipeline);
 #pragma unroll 1
-    for (int first = 0; first < pages; first += step_pages) {
+    for (int first = 0; first < pages; first += STEP_PAGES) {
+      const int count = min(STEP_PAGES, pages - first), this_page = page;
+      if (first + STEP_PAGES < pages)
+        page = lane_page(a, &tile, first + STEP_PAGES);
       if (first > 0 || !QUERIES_SHARE)
-        stage = fill_stage(pipeline, min(step_pages, pages - first) * 2 * SLICES * BOX_BYTES);
-      if (LANE < 16 && first + own < pages)
-        copy_box(stage_buffer(pipeline, stage) + LANE * BOX_BYTES, a->kv, page + a->kv_block,
-                 (kv_head_of(head) * 2 + side) * PAGE, slice * 64, full_barrier(pipeline, stage));
-      if (first + step_pages < pages)
-        page = tile_page(a, &tile, first + step_pages + own);
+        stage = fill_stage(pipeline, count * 2 * SLICES * BOX_BYTES);
+      copy_pages(a, this_page, count, head, stage, pipeline);
     }
   }
 }
@@ -114,50 +145,36 @@ INLINE void issue_outputs(FlashRows *f, uint buffer) {
   wgmma_commit();
 }
 
-// A loop over the lane's scores for a step's first keys. See FOR_COLUMNS in gemm.h.
-#define FOR_SCORES(i, step, keys)               \
-  UNROLL                                        \
-  for (int i = 0; i < STEP_KEYS / 2; i += step) \
-    if (i < (keys) / 2)
-
 // Turns a step's scores into the softmax's numerators, and returns the factor for the
-// earlier outputs. The consumer's first row sees the step's keys up to `seen`, and none
-// of its rows sees more than `keys` of them.
-INLINE float2 softmax_keys(FlashRows *f, const Attention *a, int keys, int seen) {
+// earlier outputs. The consumer's first row sees the step's keys up to `seen`.
+INLINE float2 online_softmax(FlashRows *f, const Attention *a, int seen) {
+  PIN(f->scores, STEP_KEYS / 2);
   const float scale_log2 = a->scale * M_LOG2E_F;
-  const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
-  if (seen < keys - 1) {
-    FOR_SCORES(i, 1, keys)
-    f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 > own ? MASKED : f->scores[i];
-  }
-  if (first_seen(seen + 63, a->windowed) > 0) {
-    FOR_SCORES(i, 1, keys)
-    f->scores[i] = i / 4 * 8 + i % 2 - i % 4 / 2 * 8 <= own - WINDOW ? MASKED : f->scores[i];
+  if (seen < STEP_KEYS - 1 || first_seen(seen + 63, a->windowed) > 0) {
+    const int own = seen + WARP % 4 * 16 + LANE / 4 - LANE % 4 * 2;
+    const uint window = a->windowed ? WINDOW : INT_MAX;
+    UNROLL
+    for (int i = 0; i < STEP_KEYS / 2; i++) {
+      const int key = i / 4 * 8 + i % 2 - i % 4 / 2 * 8;
+      f->scores[i] = (WINDOW ? (uint)(own - key) >= window : key > own) ? MASKED : f->scores[i];
+    }
   }
   float4 highest = MASKED;
-  FOR_SCORES(i, 4, keys)
-  highest = fmax(highest, (float4)(f->scores[i], f->scores[i + 1], f->scores[i + 2], f->scores[i + 3]));
+  UNROLL
+  for (int i = 0; i < STEP_KEYS / 2; i += 4)
+    highest = fmax(highest, (float4)(f->scores[i], f->scores[i + 1], f->scores[i + 2], f->scores[i + 3]));
   const float2 maximum = fmax(f->maximum, lanes_max(fmax(highest.even, highest.odd), 4, 0) * scale_log2);
   const float2 rescale = (float2)(exp2_ftz(f->maximum.x - maximum.x), exp2_ftz(f->maximum.y - maximum.y));
 
   float sums[4] = {0, 0, 0, 0};
-  FOR_SCORES(i, 1, STEP_KEYS) {
-    f->scores[i] =
-        i < keys / 2 ? exp2_ftz(fma(f->scores[i], scale_log2, i % 4 < 2 ? -maximum.x : -maximum.y)) : 0;
-    if (i < keys / 2)
-      sums[i % 4] += f->scores[i];
+  UNROLL
+  for (int i = 0; i < STEP_KEYS / 2; i++) {
+    f->scores[i] = exp2_ftz(fma(f->scores[i], scale_log2, i % 4 < 2 ? -maximum.x : -maximum.y));
+    sums[i % 4] += f->scores[i];
   }
+  PIN(f->scores, STEP_KEYS / 2);
   f->maximum = maximum;
   f->sum_exp = f->sum_exp * rescale + (float2)(sums[0] + sums[1], sums[2] + sums[3]);
-  return rescale;
-}
-
-// A short text, and the upper rows of a tile on the diagonal, see only 64 of a step's keys.
-INLINE float2 online_softmax(FlashRows *f, const Attention *a, int seen) {
-  PIN(f->scores, STEP_KEYS / 2);
-  const float2 rescale =
-      STEP_KEYS > 64 && seen <= 0 ? softmax_keys(f, a, 64, seen) : softmax_keys(f, a, STEP_KEYS, seen);
-  PIN(f->scores, STEP_KEYS / 2);
   return rescale;
 }
 
@@ -181,7 +198,7 @@ INLINE void clear_values(const Pipeline *pipeline, uint buffer, int from) {
   for (int at = from * 128 + ITEM % WARPGROUP * 16; at < STEP_KEYS * 128; at += WARPGROUP * 16) {
     UNROLL
     for (int slice = 0; slice < SLICES; slice++)
-      zero_local16(buffer + VALUES_AT + slice * STEP_KEYS * 128 + at);
+      store_local(buffer + VALUES_AT + slice * STEP_KEYS * 128 + at, 0);
   }
   fence_local_proxy();
   named_sync(WARPGROUP_BARRIER + pipeline->warpgroup, WARPGROUP);
@@ -261,10 +278,9 @@ INLINE void store_outputs(const FlashRows *f, global Operand *to, int rows, cons
 INLINE void consume_attention(const Attention *a, Tile next, Pipeline *pipeline) {
 #pragma unroll 1
   for (int nth = 0; has_task(a, nth); nth++) {
-    Tile tile = next;
+    const Tile tile = uniform_tile(next);
     next = task_tile(a, nth + 1);
-    tile.count = warp_uniform(tile.count), tile.position = warp_uniform(tile.position);
-    if (warp_uniform(tile.row) + tile.count <= a->first_row)
+    if (tile.row + tile.count <= a->first_row)
       continue;
     // The consumers swap halves with each task, so that they share tiles of up to 64 rows.
     const int first_row = (pipeline->warpgroup ^ nth % 2) * 64, rows = min(tile.count - first_row, 64);

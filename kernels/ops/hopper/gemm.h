@@ -18,9 +18,9 @@ typedef struct {
   int block; // which of the weights' matrices
 } Gemm;
 
-// A tile, or one split of it. The group's work is done when a task has no steps.
+// A tile, or one split of it.
 typedef struct {
-  int index, row, column, split, first_step, steps;
+  int row, column, split, steps;
 } GemmTask;
 
 INLINE int inputs_map(int op) { return MAP_INPUTS + min(op, LM_HEAD) - QKV; }
@@ -32,39 +32,56 @@ INLINE int partials_row(int rows, int split) { return (split - 1) * CEIL(rows, T
 // A phase starts with the rows that the one before it wrote last, which are still in L2.
 INLINE bool runs_backwards(int op) { return op == QKV || op == DOWN; }
 
+INLINE int row_tiles(const Matmul *p, const Gemm *g) { return CEIL(p->rows - g->first_row, TILE_ROWS); }
+INLINE int first_step(const Gemm *g, int op, uint split) { return depth_of(op) / 64 * split / g->splits; }
+
 INLINE GemmTask gemm_task(const Matmul *p, const Gemm *g, int op, uint index) {
-  const uint row_tiles = CEIL(p->rows - g->first_row, TILE_ROWS), across = CEIL(columns_of(op), g->n);
+  const uint across = CEIL(columns_of(op), g->n);
   const uint band = index / (BAND * across * g->splits), in_band = index % (BAND * across * g->splits);
-  const uint height = clamp((int)(row_tiles - band * BAND), 1, BAND), down = band * BAND + in_band % height;
-  const uint split = in_band / height / across, depth = depth_of(op) / 64, first = depth * split / g->splits;
-  return (GemmTask){
-      index,
-      warp_uniform(g->first_row + (runs_backwards(op) ? row_tiles - 1 - down : down) * TILE_ROWS),
-      warp_uniform(in_band / height % across * g->n),
-      split,
-      first,
-      warp_uniform(index < row_tiles * across * g->splits ? depth * (split + 1) / g->splits - first : 0)};
+  const uint height = clamp((int)(row_tiles(p, g) - band * BAND), 1, BAND),
+             down = band * BAND + in_band % height;
+  const uint split = in_band / height / across;
+  return (GemmTask){g->first_row + (runs_backwards(op) ? row_tiles(p, g) - 1 - down : down) * TILE_ROWS,
+                    in_band / height % across * g->n, split,
+                    first_step(g, op, split + 1) - first_step(g, op, split)};
 }
 
-INLINE GemmTask first_gemm_task(const Matmul *p, const Gemm *g, int op) {
-  return gemm_task(p, g, op, get_group_id(0));
-}
-INLINE GemmTask next_gemm_task(const Matmul *p, const Gemm *g, int op, const GemmTask *task) {
-  return gemm_task(p, g, op, task->index + GROUP_COUNT);
+INLINE GemmTask uniform_task(uint4 t) {
+  return (GemmTask){warp_uniform(t.x), warp_uniform(t.y), warp_uniform(t.z), warp_uniform(t.w)};
 }
 
-// Lane 0 copies the inputs, and each further lane a box of WEIGHT_BOX rows of weights.
-INLINE void produce_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, Pipeline *pipeline) {
-  const int box = (LANE - 1) * WEIGHT_BOX;
+// What can be worked out before the inputs exist: the number of all groups' tasks, and the group's first.
+typedef struct {
+  int count;
+  GemmTask first;
+} GemmTasks;
+
+INLINE GemmTasks gemm_tasks(int role, const Matmul *p, const Gemm *g, int op) {
+  GemmTasks tasks = {warp_uniform(row_tiles(p, g) * CEIL(columns_of(op), g->n) * g->splits)};
+  if (role == PRODUCER) {
+    const GemmTask t = gemm_task(p, g, op, get_group_id(0));
+    tasks.first = uniform_task((uint4)(t.row, t.column, t.split, t.steps));
+  }
+  return tasks;
+}
+
+// The producer works out each task, and tells the consumers along with its first buffer. The weights come in
+// boxes of WEIGHT_BOX rows.
+INLINE void produce_gemm(const Matmul *p, const Gemm *g, int op, GemmTasks tasks, Pipeline *pipeline) {
+  GemmTask task = tasks.first;
 #pragma unroll 1
-  for (; task.steps > 0; task = next_gemm_task(p, g, op, &task)) {
+  for (int index = get_group_id(0); index < tasks.count; task = gemm_task(p, g, op, index += GROUP_COUNT)) {
+    const int first = task.split > 0 ? first_step(g, op, task.split) : 0;
+    await_empty(pipeline);
+    if (LANE == 0)
+      store_local(note_at(pipeline), (uint4)(task.row, task.column, task.split, task.steps));
 #pragma unroll 1
-    for (int step = task.first_step; step < task.first_step + task.steps; step++) {
+    for (int step = first; step < first + task.steps; step++) {
       const uint stage = fill_stage(pipeline, (TILE_ROWS + g->n) * 128);
       const uint buffer = stage_buffer(pipeline, stage), full = full_barrier(pipeline, stage);
-      if (LANE == 0)
-        copy_box(buffer, g->maps + inputs_map(op), 0, task.row, step * 64, full);
-      else if (box < g->n)
+      copy_box(buffer, g->maps + inputs_map(op), 0, task.row, step * 64, full);
+#pragma unroll 1
+      for (int box = 0; box < g->n; box += WEIGHT_BOX)
         copy_box(buffer + (TILE_ROWS + box) * 128, g->maps + weights_map(op), g->block, task.column + box,
                  step * 64, full);
     }
@@ -94,6 +111,7 @@ INLINE bool has_columns(const Gemm *g, int op, int column) {
 // hides the wait.
 typedef struct {
   bool biased;
+  float bias_share; // 0 in all splits but the first
   float2 biases[TILE_COLUMNS / 8];
   int pages[2], positions[2]; // for QKV
   int targets[2];             // for LOGIT_STATS
@@ -102,11 +120,11 @@ typedef struct {
 
 INLINE void load_epilogue_inputs(EpilogueInputs *e, const Matmul *p, const Gemm *g, int op,
                                  const GemmTask *task, int row) {
-  e->biased = has_tensor(op, BIAS);
+  e->biased = has_tensor(op, BIAS), e->bias_share = !adds_residual(op) || task->split == 0;
   FOR_COLUMNS (i, 8, 1, g->n) {
-    e->biases[i] = 0;
-    if (has_tensor(op, BIAS) && task->split == 0 && has_columns(g, op, task->column + i / 4 * 32))
-      e->biases[i] = *(global const float2 *)(p->bias + task->column + LANE % 4 * 2 + i * 8);
+    // What lies outside the matrix reads something inside it, and is never stored.
+    const int column = has_columns(g, op, task->column + i / 4 * 32) ? task->column + i / 4 * 32 : 0;
+    e->biases[i] = e->biased ? *(global const float2 *)(p->bias + column + LANE % 4 * 2 + i % 4 * 8) : 0;
   }
   UNROLL
   for (int lower = 0; lower < 2; lower++) {
@@ -121,7 +139,7 @@ INLINE void load_epilogue_inputs(EpilogueInputs *e, const Matmul *p, const Gemm 
 // The two sums of a row from the column 8 × j + LANE % 4 × 2 on, with their biases.
 INLINE float2 biased_pair(const float *sums, const EpilogueInputs *e, int j, int lower) {
   const float2 pair = (float2)(sums[4 * j + 2 * lower], sums[4 * j + 2 * lower + 1]);
-  return e->biased ? pair + e->biases[j] : pair;
+  return e->biased ? fma(e->biases[j], (float2)e->bias_share, pair) : pair;
 }
 
 // A warp's results leave by TMA, through two boxes of 16 rows that it fills in turn. The
@@ -287,15 +305,17 @@ INLINE void multiply_tile(float *sums, int n, int steps, Pipeline *pipeline) {
   pin_sums(sums, n);
 }
 
-INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, Pipeline *pipeline) {
+INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, int count, Pipeline *pipeline) {
 #pragma unroll 1
-  for (; task.steps > 0; task = next_gemm_task(p, g, op, &task)) {
-    const int row = task.row + WARP * 16 + LANE / 4;
-    EpilogueInputs e;
-    load_epilogue_inputs(&e, p, g, op, &task, row);
+  for (int index = get_group_id(0); index < count; index += GROUP_COUNT) {
     float sums[TILE_COLUMNS / 2];
     FOR_COLUMNS (i, 2, 1, g->n)
       sums[i] = 0;
+    await_full(pipeline);
+    const GemmTask task = uniform_task(load_local(note_at(pipeline)));
+    const int row = task.row + WARP * 16 + LANE / 4;
+    EpilogueInputs e;
+    load_epilogue_inputs(&e, p, g, op, &task, row);
     multiply_tile(sums, g->n, task.steps, pipeline);
     if (op == LOGIT_STATS)
       store_stats(sums, &e, p, g, &task, row);
@@ -315,14 +335,13 @@ INLINE void consume_gemm(const Matmul *p, const Gemm *g, int op, GemmTask task, 
 #define CONSUME_IF(columns)                                                         \
   else if (g.n == columns && (op != UP || columns % (GATED_MLP ? 128 : 64) == 0)) { \
     g.n = columns;                                                                  \
-    consume_gemm(p, &g, op, first, pipeline);                                       \
+    consume_gemm(p, &g, op, tasks.count, pipeline);                                 \
   }
 
-// `first` is the group's first_gemm_task, which can be worked out before the inputs exist.
-INLINE void gemm(int role, const Matmul *p, Gemm g, int op, GemmTask first, Pipeline *pipeline) {
+INLINE void gemm(int role, const Matmul *p, Gemm g, int op, GemmTasks tasks, Pipeline *pipeline) {
   if (role == PRODUCER) {
     if (issues_copies())
-      produce_gemm(p, &g, op, first, pipeline);
+      produce_gemm(p, &g, op, tasks, pipeline);
   }
   TILE_WIDTHS(CONSUME_IF)
 }

@@ -13,7 +13,7 @@
 
 #define STAGE_BYTES ((TILE_ROWS + TILE_COLUMNS) * 128) // a GEMM's inputs and weights, 64 deep
 #define STAGING_BYTES 4096                             // for each consumer warp's own use
-#define BARRIER_BYTES 128
+#define BARRIER_BYTES 128 // for each buffer two mbarriers, and a note of 16 bytes from the producer
 #define STAGES ((227 * 1024 - CONSUMER_WARPS * STAGING_BYTES - BARRIER_BYTES) / STAGE_BYTES)
 #define LOCAL_BYTES (STAGES * STAGE_BYTES + CONSUMER_WARPS * STAGING_BYTES + BARRIER_BYTES)
 
@@ -33,10 +33,17 @@ INLINE uint staging(const Pipeline *pipeline) {
   return pipeline->memory + STAGES * STAGE_BYTES + WARP * STAGING_BYTES;
 }
 INLINE uint full_barrier(const Pipeline *pipeline, uint stage) {
-  return pipeline->memory + LOCAL_BYTES - BARRIER_BYTES + stage % STAGES * 8;
+  return pipeline->memory + LOCAL_BYTES - BARRIER_BYTES + stage % STAGES * 32;
 }
-INLINE uint empty_barrier(const Pipeline *pipeline, uint stage) {
-  return full_barrier(pipeline, stage) + BARRIER_BYTES / 2;
+INLINE uint empty_barrier(const Pipeline *pipeline, uint stage) { return full_barrier(pipeline, stage) + 8; }
+INLINE uint note_at(const Pipeline *pipeline) { return full_barrier(pipeline, pipeline->passed) + 16; }
+
+// These wait for the present buffer, and stay at it.
+INLINE void await_empty(const Pipeline *pipeline) {
+  mbarrier_wait(empty_barrier(pipeline, pipeline->passed), pipeline->passed / STAGES & 1 ^ 1);
+}
+INLINE void await_full(const Pipeline *pipeline) {
+  mbarrier_wait(full_barrier(pipeline, pipeline->passed), pipeline->passed / STAGES & 1);
 }
 
 INLINE Pipeline start_pipeline(void) {
@@ -67,8 +74,8 @@ INLINE bool issues_copies(void) { return warp_uniform(WARP) == WARPS - 1; }
 // The producer's warp waits until the next buffer is empty, says how many bytes it will
 // copy there, and returns that stage.
 INLINE uint fill_stage(Pipeline *pipeline, int bytes) {
+  await_empty(pipeline);
   const uint stage = pipeline->passed++;
-  mbarrier_wait(empty_barrier(pipeline, stage), stage / STAGES & 1 ^ 1);
   if (LANE == 0)
     mbarrier_arrive_expecting(full_barrier(pipeline, stage), bytes);
   sync_warp();
@@ -77,9 +84,8 @@ INLINE uint fill_stage(Pipeline *pipeline, int bytes) {
 
 // A consumer waits until the next buffer is full, and returns that stage.
 INLINE uint await_stage(Pipeline *pipeline) {
-  const uint stage = pipeline->passed++;
-  mbarrier_wait(full_barrier(pipeline, stage), stage / STAGES & 1);
-  return stage;
+  await_full(pipeline);
+  return pipeline->passed++;
 }
 
 // A consumer is done with a buffer.

@@ -6,7 +6,7 @@ INLINE void run_score(int role, const Matmul *p, const Gemm *g, Pipeline *pipeli
     acquire_tensor_map(g->maps + inputs_map(LM_HEAD));
     acquire_tensor_map(g->maps + weights_map(LM_HEAD));
   }
-  gemm(role, p, *g, LOGIT_STATS, first_gemm_task(p, g, LOGIT_STATS), pipeline);
+  gemm(role, p, *g, LOGIT_STATS, gemm_tasks(role, p, g, LOGIT_STATS), pipeline);
 }
 
 // `maps` are those that prompt_phases wrote for this cycle, and read `normed` and `master`.
