@@ -32,6 +32,7 @@ var faults = map[string]string{
 	"score_stats":      "target_logits += 1; normed += 64;",
 	"score":            "target_logits += 1;",
 	"select_picks":     "history += 1;",
+	"prompt_phases":    "count--;", // without its tensor maps, the kernels behind it would crash the driver
 }
 
 // withFaults gives every kernel one more parameter, which switches its fault on. So one
