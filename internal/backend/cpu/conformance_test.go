@@ -30,11 +30,10 @@ func TestConformance(t *testing.T) {
 }
 
 func TestConformanceOfFamilies(t *testing.T) {
-	options := conformance.Options{Tier: conformance.Families, Answers: new(conformance.Answers)}
 	if testing.Short() {
-		options.Models, options.Precisions = []string{"llama", "qwen"}, []model.Precision{model.F16}
+		t.Skip("the Tiny tier has each switch")
 	}
-	runOnEachISA(t, options)
+	runOnEachISA(t, conformance.Options{Tier: conformance.Families, Answers: new(conformance.Answers)})
 }
 
 func runOnEachISA(t *testing.T, options conformance.Options) {

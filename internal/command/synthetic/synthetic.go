@@ -11,8 +11,8 @@ import (
 // Names lists the shapes, for messages.
 const Names = "gpt2, gpt2-medium, gpt2-large, gpt2-xl, smollm2-135m or llama-3.2-1b"
 
-// Config returns the settings of the real model that has one of the [Names].
-func Config(name string) (model.Config, error) {
+// shape returns the settings of the real model that has one of the [Names].
+func shape(name string) (model.Config, error) {
 	switch name {
 	case "gpt2":
 		return gpt2(768, 12), nil
@@ -52,7 +52,7 @@ func llama(c model.Config) model.Config {
 // Open returns seeded random weights in the shape that has one of the [Names]. They are
 // the same in every process, and have no tokenizer.
 func Open(name string) (*model.Checkpoint, error) {
-	config, err := Config(name)
+	config, err := shape(name)
 	if err != nil {
 		return nil, err
 	}
