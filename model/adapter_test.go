@@ -65,12 +65,3 @@ func TestAnAdapterBringsItsTokenizerAndEndTokens(t *testing.T) {
 		t.Errorf("the end tokens are %d and %v; the tokenizer gives %v", c.Config().EndToken, c.EndTokens(), err)
 	}
 }
-
-func FuzzAdapter(f *testing.F) {
-	const config, weights = "adapter_config.json", "adapter_model.safetensors"
-	files := adapted(f, "llama-patterns")
-	f.Add(files[config].Data, files[weights].Data)
-	f.Fuzz(func(t *testing.T, settings, tensors []byte) {
-		exercise(t, folderOf("config.json", files["config.json"].Data, "model.safetensors", files["model.safetensors"].Data, config, settings, weights, tensors))
-	})
-}

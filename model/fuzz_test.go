@@ -68,3 +68,12 @@ func FuzzFamilyConfig(f *testing.F) {
 		exercise(t, folderOf("config.json", config, "generation_config.json", generation, "model.safetensors", weights))
 	})
 }
+
+func FuzzAdapter(f *testing.F) {
+	const config, weights = "adapter_config.json", "adapter_model.safetensors"
+	files := adapted(f, "llama-patterns")
+	f.Add(files[config].Data, files[weights].Data)
+	f.Fuzz(func(t *testing.T, settings, tensors []byte) {
+		exercise(t, folderOf("config.json", files["config.json"].Data, "model.safetensors", files["model.safetensors"].Data, config, settings, weights, tensors))
+	})
+}

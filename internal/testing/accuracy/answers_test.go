@@ -16,7 +16,8 @@ type answers struct {
 	Version int
 	Text    struct {
 		Tokens   []int32 // absent where the text is the book
-		SHA256   string  // of the book
+		Bytes    int     // of the book
+		SHA256   string  // of those
 		LogProbs []float64
 	}
 	Greedy     []continuation
@@ -46,13 +47,13 @@ func readAnswers(t *testing.T, path string) *answers {
 }
 
 // book returns the opening pages of Newton's Opticks, from Go's own source tree.
-func book(t *testing.T, digest string) string {
+func book(t *testing.T, size int, digest string) string {
 	t.Helper()
 	root, err := exec.Command("go", "env", "GOROOT").Output()
 	must(t, err)
 	whole, err := os.ReadFile(filepath.Join(strings.TrimSpace(string(root)), "src", "testdata", "Isaac.Newton-Opticks.txt"))
 	must(t, err)
-	text := whole[4256:][:20_000]
+	text := whole[4256:][:size]
 	if fmt.Sprintf("%x", sha256.Sum256(text)) != digest {
 		t.Fatal("this Go's copy of Opticks is not the one that transformers scored: run scripts/fixtures/accuracy_answers.py")
 	}

@@ -60,10 +60,13 @@ func TestCheckpoints(t *testing.T) {
 
 func checkEveryPath(t *testing.T, m *gpt.Model, want *answers) {
 	const steps = 64
-	t.Run("prefill", func(t *testing.T) { checkScore(t, m, gpt.ScoreRequest{Tokens: want.Text.Tokens}, want.Text.LogProbs) })
-	t.Run("single", func(t *testing.T) { checkGreedy(t, m, want.Greedy[:3], steps, false) })
-	t.Run("few", func(t *testing.T) { checkGreedy(t, m, want.Greedy[len(want.Greedy)-5:], steps, true) })
-	t.Run("batch", func(t *testing.T) { checkGreedy(t, m, want.Greedy, steps, true) })
+	b := boundsFor("", m.Info().Weights)
+	t.Run("prefill", func(t *testing.T) {
+		checkScore(t, m, gpt.ScoreRequest{Tokens: want.Text.Tokens}, want.Text.LogProbs, b)
+	})
+	t.Run("single", func(t *testing.T) { checkGreedy(t, m, want.Greedy[:3], steps, false, b) })
+	t.Run("few", func(t *testing.T) { checkGreedy(t, m, want.Greedy[len(want.Greedy)-5:], steps, true, b) })
+	t.Run("batch", func(t *testing.T) { checkGreedy(t, m, want.Greedy, steps, true, b) })
 	if m.Info().Weights == gpt.F32 {
 		t.Run("embed", func(t *testing.T) { checkEmbeddings(t, m, want) })
 	}

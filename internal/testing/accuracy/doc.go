@@ -1,14 +1,14 @@
 // Package accuracy holds only tests. They hold the whole library to the answers
 // that transformers gives in float32.
 //
-// TestRealModels runs gpt2 and distilgpt2 from the Hugging Face cache, on the CPU
-// and on the first OpenCL device. By default it runs a quick part; the whole is
+// TestRealModels runs GPT-2, Pythia, GPT-Neo and SmolLM2 from the Hugging Face cache,
+// on the CPU and on the first OpenCL device. By default it runs a quick part; the whole is
 //
 //	go test ./internal/testing/accuracy -v -timeout 0 -full
 //
 // TestCheckpoints runs every precision and launch mode on a GPU, against random
-// weights at the sizes of GPT-2 small and XL and a slice of real GPT-2. Only the
-// first of these steps needs the network:
+// weights at the sizes of GPT-2 small and XL, a slice of real GPT-2, and random weights
+// in a few blocks of each other family. Only the first of these steps needs the network:
 //
 //	python scripts/fixtures/accuracy_slice.py slice.npz
 //	python scripts/fixtures/accuracy_checkpoints.py --slice slice.npz /tmp/checkpoints

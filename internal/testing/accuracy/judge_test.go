@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -21,11 +22,13 @@ type bounds struct {
 // boundsFor returns what the library promises: each log-probability at f32, and
 // the perplexity below it. Errors of both signs cancel in a perplexity, so there
 // the mean error is held to ten times that bound, and any one to a hundred times.
-func boundsFor(p gpt.Precision) bounds {
-	switch p {
-	case gpt.F32:
+func boundsFor(model string, p gpt.Precision) bounds {
+	switch {
+	case p == gpt.F32 && strings.HasPrefix(model, "pythia"):
+		return bounds{0.002, 0.02, 0.002} // transformers' float32 is itself 0.004 from float64
+	case p == gpt.F32:
 		return bounds{0.002, 0.002, 0.002}
-	case gpt.F16:
+	case p == gpt.F16:
 		return bounds{0.002, 0.2, 0.02}
 	}
 	return bounds{0.01, 1, 0.1}
@@ -73,7 +76,7 @@ func judgeScores(t *testing.T, got []float32, want []float64, b bounds) {
 }
 
 // checkScore scores a whole text by prefill.
-func checkScore(t *testing.T, m *gpt.Model, request gpt.ScoreRequest, want []float64) {
+func checkScore(t *testing.T, m *gpt.Model, request gpt.ScoreRequest, want []float64, b bounds) {
 	t.Helper()
 	var got []float32
 	for score, err := range m.Score(t.Context(), request) {
@@ -85,14 +88,13 @@ func checkScore(t *testing.T, m *gpt.Model, request gpt.ScoreRequest, want []flo
 	if len(got) != len(want) {
 		t.Fatalf("%d scores, want %d", len(got), len(want))
 	}
-	judgeScores(t, got, want, boundsFor(m.Info().Weights))
+	judgeScores(t, got, want, b)
 }
 
 // checkGreedy continues each prompt for up to the given number of steps, one
 // prompt after another or all at once.
-func checkGreedy(t *testing.T, m *gpt.Model, all []continuation, steps int, together bool) {
+func checkGreedy(t *testing.T, m *gpt.Model, all []continuation, steps int, together bool, b bounds) {
 	t.Helper()
-	b := boundsFor(m.Info().Weights)
 	logProbs := make([][]float32, len(all))
 	var wg sync.WaitGroup
 	for i, want := range all {

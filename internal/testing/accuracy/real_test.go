@@ -4,6 +4,7 @@ import (
 	"flag"
 	"path"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gptpipe/gptpipe/gpt"
@@ -25,6 +26,12 @@ func planFor(model, device string, p gpt.Precision) plan {
 	switch {
 	case *full:
 		return plan{all, 1024, all, all}
+	case cpu && model == "pythia-70m" && p == gpt.F16:
+		return plan{prefill: 600, byToken: 200}
+	case cpu && model == "SmolLM2-135M-Instruct" && p == gpt.F32:
+		return plan{prefill: 200, prompts: 2, steps: 8}
+	case !strings.HasSuffix(model, "gpt2"):
+		return plan{}
 	case cpu && !small && p == gpt.F32:
 		return plan{prefill: 1100, prompts: all, steps: 16}
 	case cpu && !small:
@@ -41,7 +48,10 @@ func planFor(model, device string, p gpt.Precision) plan {
 
 // Subtests are named model/device/precision/work.
 func TestRealModels(t *testing.T) {
-	for _, name := range []string{"openai-community/gpt2", "distilbert/distilgpt2"} {
+	for _, name := range []string{
+		"openai-community/gpt2", "distilbert/distilgpt2", "EleutherAI/pythia-70m", "EleutherAI/pythia-160m", "EleutherAI/gpt-neo-125m",
+		"HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct",
+	} {
 		model := path.Base(name)
 		for _, device := range []string{"cpu", "opencl"} {
 			for _, p := range []gpt.Precision{gpt.F32, gpt.F16, gpt.Int8} {
@@ -54,31 +64,32 @@ func TestRealModels(t *testing.T) {
 						testenv.OpenCL(t)
 					}
 					want := readAnswers(t, filepath.Join("testdata", model+".json"))
-					work.run(t, testenv.Model(t, name), gpt.Options{Device: device, Weights: p, KVBytes: 300 << 20}, want)
+					options := gpt.Options{Device: device, Weights: p, KVBytes: 300 << 20, Context: 2560} // SmolLM2's book fits
+					work.run(t, testenv.Model(t, name), options, want, boundsFor(model, p))
 				})
 			}
 		}
 	}
 }
 
-func (work plan) run(t *testing.T, dir string, options gpt.Options, want *answers) {
-	m, text := open(t, dir, options), book(t, want.Text.SHA256)
+func (work plan) run(t *testing.T, dir string, options gpt.Options, want *answers, b bounds) {
+	m, text := open(t, dir, options), book(t, want.Text.Bytes, want.Text.SHA256)
 	tokens, err := m.Encode(text)
 	must(t, err)
 
 	if work.prompts > 0 {
 		prompts := want.Greedy[:min(work.prompts, len(want.Greedy))]
 		if *full && options.Weights == gpt.F32 {
-			t.Run("greedy", func(t *testing.T) { checkGreedy(t, m, prompts, work.steps, false) })
+			t.Run("greedy", func(t *testing.T) { checkGreedy(t, m, prompts, work.steps, false, b) })
 		}
-		t.Run("greedy_together", func(t *testing.T) { checkGreedy(t, m, prompts, work.steps, true) })
+		t.Run("greedy_together", func(t *testing.T) { checkGreedy(t, m, prompts, work.steps, true, b) })
 	}
 	if work.prefill > 0 {
 		request, logProbs := gpt.ScoreRequest{Text: text}, want.Text.LogProbs
 		if work.prefill < len(tokens) {
 			request, logProbs = gpt.ScoreRequest{Tokens: tokens[:work.prefill]}, logProbs[:work.prefill-1]
 		}
-		t.Run("prefill", func(t *testing.T) { checkScore(t, m, request, logProbs) })
+		t.Run("prefill", func(t *testing.T) { checkScore(t, m, request, logProbs, b) })
 	}
 	if options.Weights == gpt.F32 {
 		t.Run("embed", func(t *testing.T) { checkEmbeddings(t, m, want) })
@@ -87,7 +98,7 @@ func (work plan) run(t *testing.T, dir string, options gpt.Options, want *answer
 		must(t, m.Close())
 		t.Run("token_by_token", func(t *testing.T) {
 			got := scoreTokenByToken(t, dir, options, tokens[:work.byToken])
-			judgeScores(t, got, want.Text.LogProbs, boundsFor(options.Weights))
+			judgeScores(t, got, want.Text.LogProbs, b)
 		})
 	}
 }
