@@ -48,9 +48,10 @@ install)
 	install
 	;;
 short)
+	on rusticl $desc -run 'ConformanceOnCPU/odd/f16' & # it compiles on one core
 	on intel $desc -run 'ConformanceOnCPU/odd/f32|ConformanceOfGPUKernelsOnCPU/odd/f16|ProgramsAreCached|FaultySubGroups'
-	on rusticl $desc -run 'ConformanceOnCPU/odd/f16'
 	on rusticl ./cl -run 'DamagedCacheEntry'
+	wait $!
 	;;
 all)
 	conda pocl pocl-cpu=7.1
