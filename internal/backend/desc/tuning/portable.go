@@ -10,7 +10,7 @@ import (
 // an item's 255 registers and of a group's 48 KiB of local memory. The others keep to 32 KiB,
 // and spill no register on Intel's and AMD's GPUs.
 func portableSpace(vendor string) []Setting {
-	small, large := tile{32, 64, 32, 32, 32, 1}, tile{64, 128, 32, 32, 16, 2}
+	small, large := tile{32, 64, 32, 32, 16, 2}, tile{64, 128, 32, 32, 16, 2}
 	smallSlices, largeSlices, keys := 2, 1, 32
 	if strings.HasPrefix(vendor, "NVIDIA") {
 		small, large = tile{32, 64, 32, 64, 32, 2}, tile{96, 64, 48, 64, 32, 2}
