@@ -42,7 +42,7 @@ def read(path: Path, model: str) -> list[Passage]:
 def ask_server(url: str, passages: list[Passage]) -> list[bool]:
     right = []
     for length, alike in itertools.groupby(passages, lambda p: len(p.target)):
-        while batch := list(itertools.islice(alike, BATCH)):  # noqa: B031
+        while batch := list(itertools.islice(alike, BATCH)):
             prompts = [passage.context for passage in batch]
             body = {"prompt": prompts, "max_tokens": length, "temperature": 0}
             request = urllib.request.Request(
