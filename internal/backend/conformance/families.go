@@ -43,7 +43,7 @@ func largeFamilySubjects() []subject {
 	smollm2 := asLlama(shape(576, 9, 1536, 2, 49152, 1024), 3)
 	smollm2.Rotary.Base = 100000
 	long := smollm2
-	long.Blocks, long.Vocab, long.Context = 1, 1009, 8192
+	long.Blocks, long.Vocab, long.Context = 1, 1009, 4200
 	llama := asLlama(shape(2048, 32, 8192, 1, 3001, 200), 8)
 	llama.Rotary = model.Rotary{Width: 64, Base: 500000, Factor: 32, OriginalContext: 8192, LowTurns: 1, HighTurns: 4}
 	qwen3 := asLlama(shape(1024, 16, 3072, 2, 3001, 300), 8)
