@@ -3,7 +3,7 @@ package family
 import "github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 
 // mistral follows MistralConfig and MistralForCausalLM in transformers. In GGUF it is
-// llama, and the converter leaves its window out.
+// of the architecture llama.
 func mistral() *Family {
 	return &Family{
 		ModelType: "mistral",
