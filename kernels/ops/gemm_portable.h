@@ -106,9 +106,16 @@ INLINE void multiply_step(float8 sums[ITEM_ROWS], local const float *inputs, loc
   }
 }
 
+// PoCL 7.1 gets the sums below wrong, unless they are read from volatile memory.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+typedef volatile float4 Exchanged;
+#else
+typedef float4 Exchanged;
+#endif
+
 // Adds up the slices, in the same order for every sum. sums[i] becomes the whole of the
 // item's row i × SLICES + SLICE.
-INLINE void add_slices(float8 sums[ITEM_ROWS], local float4 *exchange) {
+INLINE void add_slices(float8 sums[ITEM_ROWS], local Exchanged *exchange) {
   UNROLL
   for (int i = 0; i < OWN_ROWS; i++) {
     float4 halves[2] = {0, 0};

@@ -13,7 +13,7 @@ import (
 func (d Device) subGroups() (c constants, language string) {
 	has := func(extension string) bool { return slices.Contains(d.cl.Extensions, extension) }
 	switch {
-	case d.isPoCL(): // it imitates them with barriers, and in 7.1 they fail the known-answer check
+	case d.isPoCL(): // it imitates them with barriers, which gains nothing
 		return nil, ""
 	case has("cl_intel_subgroups"):
 		return constants{"SUB_GROUPS": 1, "SHUFFLE_XOR": "intel_sub_group_shuffle_xor"}, baseLanguage
