@@ -67,6 +67,9 @@ func (c *Check) Run(b backend.Backend) error {
 		return fmt.Errorf("%w: against the device cpu, log-probabilities are off by up to %.3g (%g is allowed) "+
 			"and hidden states by a share of %.3g (%g)", ErrWrong, got.LogProb, allowed.LogProb, got.State, allowed.State)
 	}
+	if err := c.checkRank(b, allowed.LogProb); err != nil {
+		return err
+	}
 	draws, err := c.draw(b)
 	if err != nil {
 		return err
@@ -76,6 +79,26 @@ func (c *Check) Run(b backend.Backend) error {
 			return fmt.Errorf("%w: draw %d is token %d with a log-probability of %.3g, and on the device cpu %d with %.3g",
 				ErrWrong, i, got.Token, got.LogProb, want.Token, want.LogProb)
 		}
+	}
+	return nil
+}
+
+// checkRank scores the likeliest token of the text's last row. Wrong logits can leave a
+// row's log-sum-exp, and so any one score, nearly right, but hardly that token's rank.
+func (c *Check) checkRank(b backend.Backend, allowed float64) error {
+	top := c.reference[Place{0, c.length - 1}].Top
+	if len(top) == 0 { // a stage without the LM head
+		return nil
+	}
+	probes := []Probe{c.lastRow(backend.Pick{Want: backend.WantScore})}
+	probes[0].Cycle.Picks[0].Target = top[0].Token
+	probes[0].fitStage(c.model, c.config)
+	if err := Run(b, c.limits, probes); err != nil {
+		return err
+	}
+	rank := int(probes[0].Cycle.Results[0].Rank)
+	if rank < 1 || distance(top[0].LogProb, top[min(rank, len(top))-1].LogProb) > allowed {
+		return fmt.Errorf("%w: the token that is likeliest on the device cpu has the rank %d", ErrWrong, rank)
 	}
 	return nil
 }

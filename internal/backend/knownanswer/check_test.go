@@ -105,6 +105,7 @@ func TestAFaultOnOnePathIsFound(t *testing.T) {
 		"a decode batch":    {100, func(c *backend.Cycle) bool { return len(c.Runs) > 1 && c.Rows() == len(c.Runs) }, logProb},
 		"a long context":    {600, func(c *backend.Cycle) bool { return c.Rows() == 1 && c.Runs[0].Position > 400 }, logProb},
 		"one row scored":    {100, func(c *backend.Cycle) bool { return c.Rows() == 1 && has(c, backend.WantScore) }, logProb},
+		"a rank":            {100, always, func(r *backend.Result) { r.Rank += 20 }},
 		"a NaN":             {100, rowsBetween(2, 4), func(r *backend.Result) { r.LogProb = float32(math.NaN()) }},
 		"a wrong sample":    {100, rowsBetween(2, 4), func(r *backend.Result) { r.Token = (r.Token + 1) % 50 }},
 		"a hidden state":    {100, always, func(r *backend.Result) { slices.Reverse(r.Hidden) }},
