@@ -100,6 +100,7 @@ func TestAStartIsReplayedBehindAStalledLaunch(t *testing.T) {
 	check := func(t *testing.T, device Device, options Options) {
 		launches := 0
 		options.testHooks.maxSpins, options.testHooks.stalls = 256, func() bool { launches++; return launches == 1 }
+		options.testHooks.unchecked = true // the check would take the stall
 		b, _ := openFused(t, device, tinyModel, options)
 		cycles := twoStarts(1)
 		if awaited, results := runTogether(t, b, cycles...); awaited != 0 || !slices.Equal(tokensOf(results), []int32{3, 9, 7}) {
