@@ -89,6 +89,7 @@ type design struct {
 	settings tuning.Settings
 	sizes    sizes
 	formats  layout.Formats
+	matrices [arch.Layers]layout.Tensor
 	master   layout.Master
 	limits   backend.Limits
 	steps    []promptStep // of a block in the prompt megakernel
@@ -107,7 +108,7 @@ func newDesign(device Device, m model.Config, config backend.Config, options Opt
 	}
 	d.path = cmp.Or(options.testHooks.path, d.path)
 	d.formats = layout.FormatsOf(d.arch, d.format(), config.Schemes)
-	d.sizes, d.steps = sizesOf(d.arch), d.promptSteps()
+	d.sizes, d.matrices, d.steps = sizesOf(d.arch), matricesOf(d.arch, d.formats), d.promptSteps()
 	d.master = layout.New(d.arch, d.formats, d.first, d.end, d.maxPart())
 	d.limits = d.cycleLimits()
 	return d

@@ -31,7 +31,12 @@ func sizesOf(c arch.Config) sizes {
 func (d *design) format() quant.Format { return quant.Format(d.config.Weights) }
 
 // matrix returns the shape and format of a layer's weights on the device.
-func (d *design) matrix(layer arch.Layer) layout.Tensor {
-	t := d.arch.Matrix(layer, 0)
-	return layout.Tensor{Tensor: t, Format: d.formats[layer]}
+func (d *design) matrix(layer arch.Layer) *layout.Tensor { return &d.matrices[layer] }
+
+// matricesOf looks each layer up once, since that is too slow for the planning of a cycle.
+func matricesOf(c arch.Config, formats layout.Formats) (matrices [arch.Layers]layout.Tensor) {
+	for layer := range arch.Layers {
+		matrices[layer] = layout.Tensor{Tensor: c.Matrix(layer, 0), Format: formats[layer]}
+	}
+	return matrices
 }
