@@ -50,6 +50,7 @@
 // Arguments such as a matmul's op are constants at each call. Inlining makes each
 // call a specialised copy, in which small arrays become registers.
 #define INLINE static inline __attribute__((always_inline))
+#define UNLIKELY(condition) __builtin_expect(condition, 0)
 #define UNROLL _Pragma("unroll")
 #define ALIGNED __attribute__((aligned(64)))
 #define KERNEL kernel __attribute__((reqd_work_group_size(GROUP_SIZE + PRODUCER_ITEMS, 1, 1)))

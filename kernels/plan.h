@@ -27,7 +27,8 @@ typedef struct {
   // These are for fused/decode.
   WarpDivision decode_attention;
   int partition_rows, partition_groups;
-  int has_prompts; // some sequence has several rows
+  int group_tiles[5]; // the most tiles of 8 columns that a group computes in QKV to LM_HEAD
+  int has_prompts;    // some sequence has several rows
   // The rest is for fused/prompt.cl.
   WarpDivision prompt_attention; // for the decode_rows
   int tile_count, decode_row_count;

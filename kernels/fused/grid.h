@@ -39,7 +39,7 @@ INLINE void prefetch_vectors(global const uchar *master, int block) {
   const int block_bytes = TENSOR_OFFSET(QKV, WEIGHT) - TENSOR_OFFSET(QKV, GAIN);
   const int last_bytes =
       TENSOR_OFFSET(LM_HEAD, RMS_NORM ? GAIN : SHIFT) + WIDTH * 4 - TENSOR_OFFSET(LM_HEAD, GAIN);
-  if (GROUP_ID == GROUP_COUNT - 1)
+  if (GROUP_ID == 0)
     prefetch_bytes(tensor_at(master, block, QKV, GAIN), block < BLOCKS ? block_bytes : last_bytes);
 }
 
@@ -51,34 +51,33 @@ INLINE bool has_window(int block) {
 typedef struct {
   global Plan *plan;
   global Report *report;
-  int max_spins;
-  int timestamps; // place of the next clock reading, or 0 if this item takes none
+  int timestamps; // place of the next clock reading, or 0 if the cycle is not profiled
   uint expected;  // arrivals at the latest barrier
 } Grid;
 
 INLINE Grid join_grid(global Plan *plan, global Report *report) {
-  return (Grid){plan, report, plan->max_spins, ITEM == BARRIER_ITEM ? plan->timestamps : 0, 0};
+  return (Grid){plan, report, plan->timestamps, 0};
 }
 
 // Reads the clock between two phases, if the cycle is profiled. Every group calls this, and `reads` is true
 // in one of them.
 INLINE void timestamp(Grid *grid, bool reads) {
-  if (!grid->timestamps)
-    return;
-  if (reads)
-    *report_at(grid->report, grid->timestamps) = read_clock();
-  grid->timestamps++;
+  if (UNLIKELY(grid->timestamps)) {
+    if (reads && ITEM == BARRIER_ITEM)
+      *report_at(grid->report, grid->timestamps) = read_clock();
+    grid->timestamps++;
+  }
 }
 
-// Says whether a wait that has polled so many times must end. Once one has timed
-// out, the others see the flag and end too.
+// Says whether a warp's wait, which has polled so many times, must end. Once one has timed out, the others
+// see the flag and end too.
 INLINE bool timed_out(const Grid *grid, int spins) {
-  if (spins % 256 != 0)
+  if (!UNLIKELY(spins % 256 == 0))
     return false;
   volatile global uint *stalled = &grid->report->stalled;
-  if (spins >= grid->max_spins)
+  if (spins >= grid->plan->max_spins)
     *stalled = 1;
-  return *stalled;
+  return any_polling(*stalled);
 }
 
 // The two halves of a barrier across all groups. Loads that do not depend on it
@@ -90,10 +89,11 @@ INLINE void barrier_arrive(Grid *grid) {
     arrive(&grid->plan->arrivals);
 }
 
-// Returns whether the wait timed out, but only in BARRIER_ITEM.
+// Returns whether the wait timed out, but perhaps only in BARRIER_ITEM.
 INLINE bool barrier_wait(const Grid *grid) {
   bool failed = false;
-  for (int spins = 1; ITEM == BARRIER_ITEM && !failed && arrivals(&grid->plan->arrivals) < grid->expected;
+  for (int spins = 1;
+       !failed && any_polling(ITEM == BARRIER_ITEM && arrivals(&grid->plan->arrivals) < grid->expected);
        spins++)
     failed = timed_out(grid, spins);
   sync_group_global();

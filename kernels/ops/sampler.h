@@ -23,6 +23,14 @@ INLINE bool penalises(global const Sampler *sampler) {
   return sampler->repetition != 0 || sampler->presence != 0 || sampler->frequency != 0;
 }
 
+INLINE bool adjusts(global const Sampler *sampler) {
+  return sampler->sampled < VOCAB || sampler->biased || penalises(sampler);
+}
+
+INLINE global int *next_in_history(global const Sampler *sampler, Slots slots) {
+  return slots.history + history_at(sampler->slot, sampler->position + 1);
+}
+
 // Which of a vec's ids are in a mask.
 INLINE int8 in_mask8(global const int *mask, int vec) {
   return ((int8)(mask[vec / 4] >> vec % 4 * 8) & (int8)(1, 2, 4, 8, 16, 32, 64, 128)) != 0;
@@ -141,7 +149,7 @@ INLINE ulong draw(TopK top_k, ulong best, global const Sampler *sampler, local S
 INLINE ulong sample(global const float *logits, ulong best, global const Sampler *sampler,
                     global const int *mask, Slots slots, local TopKScratch *top_k_scratch,
                     local Scratch *scratch) {
-  if (mask || sampler->sampled < VOCAB || sampler->biased || penalises(sampler)) {
+  if (mask || adjusts(sampler)) {
     global float *adjusted = adjusted_row(slots, sampler->slot);
     adjust(adjusted, logits, sampler, mask, slots);
     logits = adjusted;
@@ -191,16 +199,24 @@ INLINE bool needs_top_k(global const Plan *plan, int index) {
   return plan_picks(plan)[index].top > 0 || plan_samplers(plan)[index].top_k > 0;
 }
 
+// Whether a pick is answered by the argmax and the log-sum-exp alone.
+INLINE bool is_plain_greedy(global const Plan *plan, int index) {
+  const Pick pick = plan_picks(plan)[index];
+  global const Sampler *sampler = plan_samplers(plan) + index;
+  return pick.want == WANT_SAMPLE && !(pick.top | pick.all | pick.mask) && sampler->temperature == 0 &&
+         !adjusts(sampler);
+}
+
 // Answers any pick but one of a hidden state. `mine` is the item's part of the row's argmax and log-sum-exp.
+// `stalled` says that a megakernel has timed out. The cycle will then be run again, so it must leave the slot
+// as it was.
 INLINE void select_pick(global const Plan *plan, int index, global const float *logits, ArgmaxLse mine,
-                        Slots slots, global Report *report, local TopKScratch *top_k_scratch,
+                        Slots slots, bool stalled, global Report *report, local TopKScratch *top_k_scratch,
                         local Scratch *scratch) {
   global const Pick *pick = plan_picks(plan) + index;
   global const Sampler *sampler = plan_samplers(plan) + index;
   global const int *mask = pick->mask ? plan_at(plan, pick->mask) : 0;
   global const float8 *vecs = (global const float8 *)logits;
-  // After a megakernel has timed out, this cycle will be run again, so it must leave the slot as it was.
-  const bool stalled = report->stalled;
 
   const ArgmaxLse all = group_argmax_lse(mine, scratch);
   const float maximum = all.maximum, log_sum_exp = log(all.sum_exp);
@@ -233,7 +249,7 @@ INLINE void select_pick(global const Plan *plan, int index, global const float *
                        sampler->sampled - 1);
     result.logprob = (logits[result.token] - maximum) - log_sum_exp;
     if (ITEM == 0 && !stalled)
-      slots.history[history_at(sampler->slot, sampler->position + 1)] = result.token;
+      *next_in_history(sampler, slots) = result.token;
   }
   if (ITEM == 0)
     report_results(report)[index] = result;

@@ -65,6 +65,7 @@ typedef struct {
   float scale;
   bool windowed;
   WarpTask task;
+  global const Cached *keys, *values; // the lane's first of the task's head, in page 0
   KvPage pages[PAGES_AT_ONCE];
 } WarpAttention;
 
@@ -101,9 +102,8 @@ INLINE void load_page(WarpAttention *a, int n, int nth, int positions) {
     return;
   if (PAGES_AT_ONCE > 1 && sees_page(a, nth + 1))
     prefetch_page(a->kv, &a->task, (n + 1) % PAGES_AT_ONCE, PAGE);
-  global const Cached *page = a->kv + kv_at(a->task.ids[n], 0, a->task.kv_head, KEYS);
-  global const Cached *keys = page + (LANE / 4 * HEAD_SIZE + LANE % 4 * 8);
-  global const Cached *values = page + ((PAGE + value_position(0)) * HEAD_SIZE + LANE / 4 * 8);
+  const size_t page = (size_t)(uint)a->task.ids[n] * PAGE_VALUES;
+  global const Cached *keys = a->keys + page, *values = a->values + page;
   a->task.ids[n] = page_id(a->plan, &a->task, nth + PAGES_AT_ONCE);
   UNROLL
   for (int i = 0; i < 2 * HEAD_CHUNKS; i++) {
@@ -121,9 +121,19 @@ INLINE void load_page(WarpAttention *a, int n, int nth, int positions) {
 
 // `positions` applies to the first page alone.
 INLINE void load_first_pages(WarpAttention *a, int positions) {
+  global const Cached *head = a->kv + kv_at(0, 0, a->task.kv_head, KEYS);
+  a->keys = opaque_pointer(head + (uint)(LANE / 4 * HEAD_SIZE + LANE % 4 * 8));
+  a->values = opaque_pointer(head + (uint)((PAGE + value_position(0)) * HEAD_SIZE + LANE / 4 * 8));
   UNROLL
   for (int n = 0; n < PAGES_AT_ONCE; n++)
     load_page(a, n, n, n == 0 ? positions : PAGE);
+}
+
+// Puts a query's words in the order of chunk.h. The assembler would do a plain move again for each MMA, so
+// this is an XOR with a 0 that it cannot know.
+INLINE Chunk query_chunk(const WarpAttention *a, uint4 first, uint4 second) {
+  const uint zero = a->task.position >> 31;
+  return (Chunk){first.xzyw ^ zero, second.xzyw ^ zero};
 }
 
 // The online softmax, in base 2: scores are multiplied by log2(e). A lane has the maximum of the head
@@ -222,22 +232,25 @@ INLINE void attend_to_pages(WarpAttention *a, const Chunk query[HEAD_CHUNKS], in
 INLINE float4 merge_results(local const HeadResult *results, int count, int stride, uint pair) {
   float maximum = MASKED;
   float3 sums = 0;
+  int first = 0;
 #pragma unroll 1
-  for (int first = 0; first < count; first += 4) {
+  do {
     float4 maxima = 0;
     float3 parts[4];
     UNROLL
     for (int n = 0; n < 4; n++) {
-      local const HeadResult *result = results + min(first + n, count - 1) * stride;
-      parts[n] = (float3)(((local const float2 *)result->outputs)[pair], result->softmax.y);
-      maxima = (float4)(maxima.yzw, first + n < count ? result->softmax.x : MASKED);
+      local const HeadResult *result = results + (first + n) * stride;
+      float2 outputs = 0, softmax = (float2)(MASKED, 0);
+      if (n == 0 || first + n < count)
+        outputs = ((local const float2 *)result->outputs)[pair], softmax = result->softmax;
+      parts[n] = (float3)(outputs, softmax.y), maxima = (float4)(maxima.yzw, softmax.x);
     }
     const float before = maximum;
     maximum = fmax(fmax(maximum, fmax(maxima.x, maxima.y)), fmax(maxima.z, maxima.w));
     const float4 weights = fast_exp2(maxima - maximum);
     sums = sums * fast_exp2(before - maximum) + (weights.x * parts[0] + weights.y * parts[1]) +
            (weights.z * parts[2] + weights.w * parts[3]);
-  }
+  } while ((first += 4) < count);
   sums.z = sums.z == 0 ? 1 : sums.z; // a split of a short context may have no page
   return (float4)(sums.xy * fast_recip(sums.z), maximum + fast_log(sums.z) * M_LOG2E_F, 0);
 }

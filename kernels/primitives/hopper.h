@@ -69,6 +69,17 @@ INLINE void mbarrier_wait(uint barrier, uint parity) {
 DEFINE_MBARRIER_POLL(mbarrier_test, "test_wait")
 DEFINE_MBARRIER_POLL(mbarrier_try_wait, "try_wait")
 
+// The same without a branch. A lane that does not ask is told that the phase is complete.
+INLINE bool mbarrier_try_wait_if(bool asks, uint barrier, uint parity) {
+  int done = !asks;
+  PTX("{ .reg .pred done; setp.ne.b32 done, %0, 0; @!done mbarrier.try_wait.parity.shared::cta.b64 done, "
+      "[%1], %2; selp.b32 %0, 1, 0, done; }"
+      : "+r"(done)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return done;
+}
+
 // Four 8 × 8 matrices of f16, spread over a warp as MMA fragments. Lane n gives the
 // address of row n % 8 of matrix n / 8.
 INLINE uint4 load_matrices(uint address) {
@@ -111,12 +122,7 @@ INLINE void store_local_halves(uint address, int apart, uint pair) {
       : "memory");
 }
 
-// These two keep the compiler from moving the work on their operands under a branch.
-INLINE global void *opaque_pointer(global void *p) {
-  PTX("" : "+l"(p));
-  return p;
-}
-
+// This keeps the compiler from moving the work on its operands under a branch.
 INLINE uint either(bool first, uint x, uint y) {
   __asm__("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp.b32 %0, %0, %1, p; }"
           : "+r"(x)

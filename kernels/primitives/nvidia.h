@@ -179,12 +179,28 @@ INLINE float lane_value(float value, int lane, local Scratch *scratch) {
   return value;
 }
 
+INLINE float other_lane_value(float value, int mask, local Scratch *scratch) {
+  return shuffle_xor(value, mask);
+}
+
 INLINE bool warp_any(bool wanted, local Scratch *scratch) {
   int any = wanted;
   __asm__ volatile(
       "{ .reg .pred p; setp.ne.b32 p, %0, 0; vote.sync.any.pred p, p, -1; selp.b32 %0, 1, 0, p; }"
       : "+r"(any));
   return any;
+}
+
+INLINE bool any_polling(bool wanted) { return warp_any(wanted, 0); }
+
+INLINE uint opaque(uint x) {
+  __asm__ volatile("" : "+r"(x));
+  return x;
+}
+
+INLINE global void *opaque_pointer(global const void *p) {
+  __asm__ volatile("" : "+l"(p));
+  return (global void *)p;
 }
 
 INLINE uint permute_bytes(uint x, uint y, uint which) {

@@ -195,7 +195,14 @@ INLINE float lane_value(float value, int lane, local Scratch *scratch) {
   return value;
 }
 
+INLINE float other_lane_value(float value, int mask, local Scratch *scratch) {
+  return lane_value(value, LANE ^ mask, scratch);
+}
+
 INLINE bool warp_any(bool wanted, local Scratch *scratch) { return group_max(wanted, scratch); }
+INLINE bool any_polling(bool wanted) { return wanted; }
+INLINE uint opaque(uint x) { return x; }
+INLINE global void *opaque_pointer(global const void *p) { return (global void *)p; }
 INLINE uint low_halves(uint x, uint y) { return x & 0xffff | y << 16; }
 INLINE uint high_halves(uint x, uint y) { return x >> 16 | y & 0xffff0000; }
 INLINE uint4 load_once(global const void *from) { return *(global const uint4 *)from; }

@@ -54,7 +54,7 @@ type binder struct {
 // number that has its name.
 func (b *Backend) bind(p programs) error {
 	n := &binder{Backend: b, programs: p, buffers: arguments{
-		"master": b.weights.Buffers()[0], "kv": b.buffers.kv[0],
+		"master": b.weights.Buffers()[0], "kv": b.buffers.kv[0], "own_report": b.buffers.report,
 		"first": 0, "count": 0, "segments": 0, // these are set for each launch
 	}}
 	for _, w := range b.workBuffers(&b.buffers) {
@@ -80,8 +80,8 @@ func (b *Backend) bind(p programs) error {
 		k.hopperScore = n.kernel(p.hopperLMHead, "score_stats", args)
 		k.score = n.kernel(p.rows, "score", args)
 	}
-	k.decode8 = n.kernel(p.decode8, "decode_cycle", arguments{"own_report": b.buffers.report})
-	k.decode16 = n.kernel(p.decode16, "decode_cycle", arguments{"own_report": b.buffers.report})
+	k.decode8 = n.kernel(p.decode8, "decode_cycle", nil)
+	k.decode16 = n.kernel(p.decode16, "decode_cycle", nil)
 	k.prompt = n.kernel(p.prompt, "prompt_phases", nil)
 	k.mixed = n.kernel(p.mixed, "prompt_phases", nil)
 	k.readMemory = n.kernel(p.rows, "read_memory", arguments{"memory": noBuffer(), "sink": b.buffers.plan})

@@ -152,7 +152,7 @@ func (b *Backend) launch(s *submission, k *kernel, phase backend.Phase, block, x
 			launched(k)
 		}
 		event := s.timeline.mark(phase, block)
-		if s.readsLater {
+		if s.readsLater && (k == s.decode || k == b.kernels.selectPicks) {
 			event = &s.done
 		}
 		s.err = b.queue.EnqueueKernel(k.handle, [3]int{x * k.group, y}, [3]int{k.group, 1}, event)

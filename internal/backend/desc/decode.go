@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/layout"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
@@ -22,6 +21,8 @@ const (
 	// mostGroupBytes is the most weights that a group may read for each block, with that block's share of
 	// the LM head. Every partition reads all the weights, so past this a GEMM, which reads them once, is faster.
 	mostGroupBytes = 1100 << 10
+	// stepTiles is the most tiles that a warp multiplies at once: STEP in weight_stream.h.
+	stepTiles = 4
 	// producerItems copy weights on Hopper.
 	producerItems = 128
 	// emptyWord is the sentinel of the hand-offs; see hand_off.h.
@@ -32,7 +33,11 @@ const (
 func (d *design) decodePrograms(p *programs) {
 	s := d.settings
 	if d.fuses() && s["solo"] > 0 {
-		p.decode8 = d.decodeProgram("solo_", fewPartitionRows, 4)
+		passTiles := stepTiles
+		if ceil(d.tiles(arch.Up), d.fusedGroups()) > stepTiles {
+			passTiles *= 2 // which takes a slot from the ring
+		}
+		p.decode8 = d.decodeProgram("solo_", fewPartitionRows, passTiles)
 	}
 	if d.fuses() && s["batch_rows"] > 0 {
 		p.decode16 = d.decodeProgram("batch_", mostPartitionRows, s["batch_strip"])
@@ -73,7 +78,11 @@ func (d *design) blockBytes() (inBlock, ofLMHead int) {
 // partitionLimit returns the most partitions that are worth having.
 func (d *design) partitionLimit() int {
 	inBlock, ofLMHead := d.blockBytes()
-	return max(min(d.fusedGroups()*mostGroupBytes/(inBlock+ofLMHead), d.fusedGroups(), mostPartitions), 1)
+	groupBytes := mostGroupBytes
+	if d.isHopper() && d.dequantises() {
+		groupBytes *= 2 // that GEMM first writes the weights as f16, and then reads them again
+	}
+	return max(min(d.fusedGroups()*groupBytes/(inBlock+ofLMHead), d.fusedGroups(), mostPartitions), 1)
 }
 
 // mostDecodeRows returns the rows of the largest cycle that the megakernel takes under any settings.
@@ -89,7 +98,7 @@ func (d *design) handOffBytes() int {
 	if d.path != tuning.Tensor {
 		return 0
 	}
-	const generations, taskHeads, mostItems = 4, 8, 384
+	const generations, taskHeads, mostItems = 6, 8, 384
 	s, groups := d.sizes, layout.RoundUp(d.fusedGroups(), 8)
 	rowWords := 2*s.width + 2*(s.attentionWidth/2+s.kvWidth) + s.attentionWidth/2 + s.inner/2
 	return 4 * (generations*(d.mostDecodeRows()*rowWords+groups*taskHeads*(s.headSize/2+4)) + groups*mostItems*4)
@@ -104,14 +113,14 @@ func (d *design) partition(rows, mostRows int) (best partitioning, ok bool) {
 	// A block's weights mostly arrive while the group waits for its inputs, so a byte of them costs less.
 	const blockWeightCost = 0.4
 	// The 16-row build takes as much longer as this many more rows would.
-	const largerBuildRows = 3.5
+	const largerBuildRows = 2.5
 	inBlock, ofLMHead := d.blockBytes()
 	weightCost := blockWeightCost*float64(inBlock) + float64(ofLMHead)
 	rowCost := float64(2*4*d.sizes.width + 2*d.sizes.attentionWidth + 2*d.sizes.inner)
-	upTiles, least := layout.Padded(d.matrix(arch.Up).Rows)/8, 0.0
-	for count := ceil(rows, mostRows); count <= d.partitionLimit(); count++ {
+	limit, least := d.partitionLimit(), 0.0
+	for count := ceil(rows, mostRows); count <= limit; count++ {
 		p := partitioning{rows: ceil(rows, count)}
-		p.groups = min(d.fusedGroups()/ceil(rows, p.rows), upTiles) // hand_off.h needs each to have a part of UP
+		p.groups = d.fusedGroups() / ceil(rows, p.rows)
 		cost := weightCost/float64(p.groups) + rowCost*float64(p.rows)
 		if p.rows > fewPartitionRows {
 			cost += rowCost * largerBuildRows
@@ -124,6 +133,24 @@ func (d *design) partition(rows, mostRows int) (best partitioning, ok bool) {
 		}
 	}
 	return best, ok
+}
+
+// tiles returns how many tiles of 8 columns a layer's matmul has.
+func (d *design) tiles(layer arch.Layer) int { return layout.Padded(d.matrix(layer).Rows) / 8 }
+
+// groupTiles returns the most tiles that one of a partition's groups takes, in each matmul from QKV to the LM head.
+//
+// Where that adds no step, QKV and UP keep to as few groups as DOWN has. Fewer groups then poll their
+// inputs, and the others are free to load keys and values for attention.
+func (d *design) groupTiles(groups int) (each [5]int32) {
+	downGroups := ceil(d.tiles(arch.Down), ceil(d.tiles(arch.Down), groups))
+	for i := range each {
+		tiles := d.tiles(arch.QKV + arch.Layer(i))
+		if each[i] = int32(ceil(tiles, downGroups)); each[i] > stepTiles {
+			each[i] = int32(ceil(tiles, groups))
+		}
+	}
+	return each
 }
 
 // planDecode chooses the build of the megakernel for a cycle, if one suits it, and fills in
@@ -153,25 +180,10 @@ func (b *Backend) planDecode(header *planHeader, c *backend.Cycle, rows []planRo
 	warps := (o.decode.group - o.decode.producer) / 32
 	header.decodeAttention = b.divideAmongWarps(p.rows, longest, p.groups, warps, b.mostGroupSplits())
 	header.partitionRows, header.partitionGroups = int32(p.rows), int32(p.groups)
+	if header.groupTiles = b.groupTiles(p.groups); len(c.Picks) == 0 {
+		header.groupTiles[arch.LMHead-arch.QKV] = 0
+	}
 	if len(c.Runs) < o.rows {
 		header.hasPrompts = 1
 	}
-}
-
-// launchDecode launches the megakernel. A download between two launches leaves an H200 idle for 10 µs. So
-// when further cycles are in flight, a small report goes to a buffer of its own, which is read on the other queue
-// while the next launch runs.
-func (b *Backend) launchDecode(s *submission) {
-	const ownReportBytes = 32 << 10
-	report := b.buffers.report
-	if s.readsLater = len(b.inFlight) > 1 && !s.cycle.Profile && 4*s.reportWords <= ownReportBytes; s.readsLater {
-		if s.ownReport == nil && s.err == nil {
-			if s.ownReport, s.err = b.context.CreateBuffer(cl.MemReadWrite, ownReportBytes); s.err == nil {
-				s.err = b.queue.EnqueueFillBuffer(s.ownReport, 0, 0, ownReportBytes, nil)
-			}
-		}
-		report = s.ownReport
-	}
-	s.note(s.decode.set("own_report", report))
-	b.launchFused(s, s.decode, wholeCycle)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
+	"github.com/gptpipe/gptpipe/internal/checkpoint/arch"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -25,10 +26,18 @@ func TestEveryPartitioningIsOneThatTheKernelCanRun(t *testing.T) {
 		if ok != (rows <= d.mostDecodeRows()*mostRows/mostPartitionRows) {
 			t.Fatalf("%d rows, of at most %d: %t", rows, d.mostDecodeRows(), ok)
 		}
-		if ok && (p.rows > mostRows || p.groups < 1 || ceil(rows, p.rows)*p.groups > units || 8*p.groups > m.Inner) {
+		if ok && (p.rows > mostRows || p.groups < 1 || ceil(rows, p.rows)*p.groups > units) {
 			t.Fatalf("%d rows of %+v on %d units: %+v", rows, m, units, p)
 		}
-		if ok && p.rows < rows {
+		if !ok {
+			continue
+		}
+		for i, each := range d.groupTiles(p.groups) {
+			if tiles := d.tiles(arch.QKV + arch.Layer(i)); int(each)*p.groups < tiles {
+				t.Fatalf("%d groups of %d tiles do not cover %d", p.groups, each, tiles)
+			}
+		}
+		if p.rows < rows {
 			several++
 		}
 	}

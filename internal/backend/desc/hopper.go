@@ -68,7 +68,7 @@ func (d *design) hopperPrograms(p *programs) {
 	}
 	c := constants{
 		"WEIGHT_BOX": hopperColumnStep, "TILE_WIDTHS(X)": strings.Join(widths, " "),
-		"PHASES": len(d.steps), "PHASE_QK_NORM": -1, "QUANTISED": d.dequantisedBytes() > 0,
+		"PHASES": len(d.steps), "PHASE_QK_NORM": -1, "QUANTISED": d.dequantises(),
 	}
 	for i, step := range d.steps {
 		c[step.macro] = i
@@ -98,9 +98,14 @@ func (d *design) splitKBytes() int {
 	return d.fusedGroups() * hopperTileRows * hopperTileColumns * 4
 }
 
-// dequantisedBytes is room for one block's matrices as f16, if any of them is quantised.
+// dequantises reports whether any of a block's matrices is quantised.
+func (d *design) dequantises() bool {
+	return slices.ContainsFunc(arch.BlockLayers(), func(layer arch.Layer) bool { return d.formats[layer].Quantised() })
+}
+
+// dequantisedBytes is room for one block's matrices as f16.
 func (d *design) dequantisedBytes() (bytes int) {
-	if !slices.ContainsFunc(arch.BlockLayers(), func(layer arch.Layer) bool { return d.formats[layer].Quantised() }) {
+	if !d.dequantises() {
 		return 0
 	}
 	for _, layer := range arch.BlockLayers() {

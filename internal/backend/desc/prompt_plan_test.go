@@ -1,6 +1,7 @@
 package desc
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // hopperPlanner returns a back end for an H200 that can write plans, and has no driver.
-func hopperPlanner(t *testing.T) *Backend {
+func hopperPlanner(t testing.TB) *Backend {
 	t.Helper()
 	device := Device{Kind: "gpu", MemoryBytes: 16 << 30, cl: &cl.Device{ComputeCapability: 90, ComputeUnits: 132, MaxAllocSize: 4 << 30}}
 	m := model.Config{Vocab: 1000, Context: 1024, Width: 768, Heads: 12, Inner: 3072, Blocks: 2}
@@ -53,6 +54,26 @@ func TestThePromptOnlyBuildGetsOnlyCyclesThatFlashAttentionCovers(t *testing.T) 
 	}
 	if prompt, mixed := planned[b.kernels.prompt], planned[b.kernels.mixed]; min(prompt, mixed) < 100 {
 		t.Errorf("%d cycles were for prompts alone, and %d mixed", prompt, mixed)
+	}
+}
+
+// The host must plan a cycle in well under the time that the device takes to run one.
+func BenchmarkPlan(b *testing.B) {
+	for _, work := range []struct{ runs, rows int }{{1, 1}, {8, 1}, {256, 1}, {1, 128}, {1, 1024}} {
+		b.Run(fmt.Sprintf("%dx%d", work.runs, work.rows), func(b *testing.B) {
+			planner, c := hopperPlanner(b), new(backend.Cycle)
+			planner.slots = make([]slot, work.runs)
+			planner.kernels.decode8 = &kernel{program: planner.decodeProgram("solo_", fewPartitionRows, stepTiles)}
+			planner.kernels.decode16 = planner.kernels.decode8
+			for slot := range work.runs {
+				c.Runs = append(c.Runs, backend.Run{Slot: slot, Tokens: make([]int32, work.rows), Pages: make([]int32, 64)})
+				c.Picks = append(c.Picks, backend.Pick{Row: c.Rows() - 1})
+			}
+			memory := make([]byte, 4*planner.cyclePlanWords(c))
+			for b.Loop() {
+				planner.writePlan(memory, c)
+			}
+		})
 	}
 }
 

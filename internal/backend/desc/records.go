@@ -14,6 +14,7 @@ type planHeader struct {
 	coilAttention                      planDivision
 	decodeAttention                    planWarpDivision
 	partitionRows, partitionGroups     int32
+	groupTiles                         [5]int32
 	hasPrompts                         int32
 	promptAttention                    planWarpDivision
 	tileCount, decodeRowCount          int32

@@ -14,10 +14,12 @@ import (
 type submission struct {
 	cycle *backend.Cycle
 	planSummary
-	up, down pinned // the plan, then any input; the report or the output
+	upload   []byte // the plan, then any input; it lies in up or in inline
+	inline   []byte
+	up, down pinned // down has the report or the output
 	updates  slotUpdates
 	done     cl.Event
-	// With readsLater, done is the launch's event, and the report is still in ownReport. See launchDecode.
+	// With readsLater, done is the last launch's event, and the report is still in ownReport. See reportFor.
 	readsLater bool
 	ownReport  *cl.MemObject
 	fused      bool // it holds a share of the device's lock
@@ -52,12 +54,12 @@ func (b *Backend) submit(c *backend.Cycle) error {
 	if !b.embeds() {
 		upWords += streamWords
 	}
-	if err := s.up.reserve(b.context, b.queue, 4*upWords); err != nil {
+	if err := b.reserveUpload(s, 4*upWords); err != nil {
 		return err
 	}
-	s.planSummary = b.writePlan(s.up.memory, c)
+	s.planSummary = b.writePlan(s.upload, c)
 	if !b.embeds() {
-		input := recordsAt[float32](s.up.memory, s.planWords, streamWords)
+		input := recordsAt[float32](s.upload, s.planWords, streamWords)
 		clear(input)
 		copyRows(input, b.sizes.width, c.Input, b.model.Width, s.rows)
 	}
@@ -68,6 +70,20 @@ func (b *Backend) submit(c *backend.Cycle) error {
 		return err
 	}
 	return b.enqueue(s, b.beginFusion(s))
+}
+
+// reserveUpload finds room for what a cycle uploads. NVIDIA's driver gives pinned memory to a copy engine, which leaves the
+// compute units idle for up to 7 µs between two launches. A little ordinary memory it copies into the queue itself.
+func (b *Backend) reserveUpload(s *submission, bytes int) error {
+	const mostInlineBytes = 64 << 10
+	if b.vendor > 0 && len(b.inFlight) > 1 && bytes <= mostInlineBytes {
+		s.inline = slices.Grow(s.inline[:0], bytes)[:bytes]
+		s.upload = s.inline
+		return nil
+	}
+	err := s.up.reserve(b.context, b.queue, bytes)
+	s.upload = s.up.memory
+	return err
 }
 
 func copyRows(dst []float32, dstPitch int, src []float32, srcPitch, rows int) {
@@ -103,11 +119,10 @@ func (b *Backend) idleQueue() *cl.CommandQueue {
 func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 	q, m := b.queue, &b.buffers
 	s.timeline.reset(s.cycle.Profile)
-	s.readsLater = false
-	plan := s.up.memory[:4*s.planWords]
+	plan := s.upload[:4*s.planWords]
 	s.err = q.EnqueueWriteBuffer(m.plan, false, 0, plan, s.timeline.mark(backend.Upload, 0))
 	if !b.embeds() {
-		input := s.up.memory[len(plan):][:4*s.rows*b.sizes.width]
+		input := s.upload[len(plan):][:4*s.rows*b.sizes.width]
 		s.note(q.EnqueueWriteBuffer(m.residual, false, 0, input, s.timeline.mark(backend.Upload, 0)))
 	}
 	b.enqueueUpdates(s)
@@ -123,9 +138,13 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 	if megakernel != nil {
 		s.cycle.Method = backend.Fused
 	}
-	if megakernel != nil && megakernel != s.prompt {
-		b.launchDecode(s)
+	if report := b.reportFor(s, megakernel); megakernel != nil && megakernel == s.decode {
+		s.note(megakernel.set("own_report", report))
+		b.launchFused(s, megakernel, wholeCycle)
 	} else {
+		if b.hasLMHead() {
+			s.note(b.kernels.selectPicks.set("own_report", report))
+		}
 		b.launchCoils(s)
 	}
 	if s.readsLater {
@@ -138,6 +157,24 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 	}
 	s.note(q.EnqueueReadBuffer(source, false, 0, s.down.memory[:4*s.reportWords], &s.done))
 	return s.err
+}
+
+// reportFor returns the buffer to which select writes. A download between two launches leaves an H200 idle for 10 µs.
+// So when further cycles are in flight, and select writes all of a small report, that goes to a buffer of
+// its own, which is read on the other queue while the next cycle runs.
+func (b *Backend) reportFor(s *submission, megakernel *kernel) *cl.MemObject {
+	const ownReportBytes = 32 << 10
+	selects := megakernel == s.decode || s.picks[selectedPicks] == max(len(s.cycle.Picks), 1)
+	s.readsLater = megakernel != nil && selects && len(b.inFlight) > 1 && !s.cycle.Profile && 4*s.reportWords <= ownReportBytes
+	if !s.readsLater {
+		return b.buffers.report
+	}
+	if s.ownReport == nil && s.err == nil {
+		if s.ownReport, s.err = b.context.CreateBuffer(cl.MemReadWrite, ownReportBytes); s.err == nil {
+			s.err = b.queue.EnqueueFillBuffer(s.ownReport, 0, 0, ownReportBytes, nil)
+		}
+	}
+	return s.ownReport
 }
 
 func (s *submission) note(err error) { s.err = cmp.Or(s.err, err) }

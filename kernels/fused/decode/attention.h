@@ -26,10 +26,13 @@ INLINE void prefetch_pages(const Decode *d, int block, local const Shared *share
     prefetch_first_pages(d->kv + (size_t)block * PAGE_VALUES, shared->first_tasks[WARP], PREFETCH_PAGES);
 }
 
-INLINE void plan_attention(const Decode *d, local Shared *shared) {
+// Returns whether the group takes part in the attention phases.
+INLINE bool plan_attention(const Decode *d, local Shared *shared) {
+  global const Plan *plan = d->grid.plan;
+  if (!QK_NORM && !plan->has_prompts && d->rank >= d->rows * ROW_TASKS * splits_of(d))
+    return false;
   const WarpTask t = task_in_round(d, 0);
   if (LANE == 0) {
-    global const Plan *plan = d->grid.plan;
     shared->first_tasks[WARP] = t;
     const uint warps = plan->decode_attention.warps, first = d->rank / (uint)splits_of(d),
                tasks = d->rows * ROW_TASKS;
@@ -39,6 +42,7 @@ INLINE void plan_attention(const Decode *d, local Shared *shared) {
   }
   sync_warp();
   prefetch_pages(d, 0, shared);
+  return true;
 }
 
 // QK norm needs whole heads, so it is a phase of its own, which also caches the keys and values. An item
@@ -46,13 +50,17 @@ INLINE void plan_attention(const Decode *d, local Shared *shared) {
 INLINE void norm_queries_and_keys(const Decode *d, int block, local const Shared *shared) {
   const uint row_vecs = QKV_WORDS / 4, groups = d->grid.plan->partition_groups;
 #pragma unroll 1
-  for (uint n = (WARP * groups + d->rank) * 32 + LANE; n < d->rows * row_vecs; n += groups * GROUP_SIZE) {
-    const uint column = n % row_vecs * 8;
-    global RowResults *results = d->results + n / row_vecs;
+  for (uint first = (WARP * groups + d->rank) * 32; first < d->rows * row_vecs;
+       first += groups * GROUP_SIZE) {
+    const uint n = first + LANE, column = n % row_vecs * 8;
+    const bool exists = n < d->rows * row_vecs;
+    global RowResults *results = results_of(d, d->first_row + n / row_vecs);
     local const Row *row = shared->rows + n / row_vecs;
-    uint4 head[HEAD_SIZE / 8]; // starts at the item's own values, and wraps round
-    RECEIVE(head, HEAD_SIZE / 8, true,
+    uint4 head[HEAD_SIZE / 8] = {0}; // starts at the item's own values, and wraps round
+    RECEIVE(head, HEAD_SIZE / 8, HEAD_SIZE / 8, exists,
             results->qkv[0] + (column / HEAD_SIZE * HEAD_SIZE + (column + 8 * i) % HEAD_SIZE) / 2, &d->grid);
+    if (!exists)
+      continue;
     float squares = 0;
     UNROLL
     for (int i = 0; i < HEAD_SIZE / 8; i++)
@@ -73,22 +81,22 @@ INLINE void norm_queries_and_keys(const Decode *d, int block, local const Shared
 // come by hand-off too. They also replace the page's later positions, which are uninitialised and may be NaN.
 INLINE void receive_query(Chunk query[HEAD_CHUNKS], WarpAttention *a, const Decode *d) {
   const WarpTask *t = &a->task;
-  global const uint *qkv = d->results[t->row - d->first_row].qkv[QK_NORM];
+  global const uint *qkv = results_of(d, t->row)->qkv[QK_NORM];
   global const uint *q =
       qkv + ((t->first_head + clamp(t->heads - 1, 0, LANE / 4)) * (HEAD_SIZE / 2) + LANE % 4 * 4);
   global const uint *k = qkv + (HEADS + t->kv_head) * (HEAD_SIZE / 2);
   const int own = filled_positions(t) - 1;
-  uint4 vecs[5 * HEAD_CHUNKS];
-  RECEIVE(vecs, 5 * HEAD_CHUNKS, sees_page(a, 0),
+  uint4 vecs[5 * HEAD_CHUNKS] = {0};
+  // A warp with no page waits too, or its group might run ahead of the erasing.
+  RECEIVE(vecs, 5 * HEAD_CHUNKS, 5 * HEAD_CHUNKS, sees_page(a, 0) | t->heads > 0 & WARP == 0,
           (i % 5 < 2   ? q + i % 5 * 16
            : i % 5 < 4 ? k + LANE % 4 * 4 + (i % 5 - 2) * 16
                        : k + KV_WIDTH / 2 + LANE / 4 * 4) +
               i / 5 * 32,
           &d->grid);
-  sync_warp();
   UNROLL
   for (int i = 0; i < HEAD_CHUNKS; i++) {
-    query[i] = (Chunk){vecs[5 * i], vecs[5 * i + 1]};
+    query[i] = query_chunk(a, vecs[5 * i], vecs[5 * i + 1]);
     UNROLL
     for (int n = 0; n < 4; n++) {
       if (n < 2 && n * 8 + LANE / 4 >= own)
@@ -101,17 +109,18 @@ INLINE void receive_query(Chunk query[HEAD_CHUNKS], WarpAttention *a, const Deco
 
 // The task's groups take its heads in turn. A group receives all splits' results for a head, a vec in
 // each item, and merges them as it does its warps'.
-INLINE void merge_splits(const Decode *d, int block, const WarpTask *t, int splits,
-                         local HeadResult *results) {
+INLINE void merge_splits(const Decode *d, const WarpTask *t, int splits, local HeadResult *results) {
   const int own = d->rank % (uint)splits, vecs = SPLIT_WORDS / 4;
-  global Generation *generation = generation_of(d->hand_off, block);
 #pragma unroll 1
   for (int head = own; head < t->heads; head += splits) {
 #pragma unroll 1
-    for (uint n = ITEM; n < splits * vecs; n += GROUP_SIZE) {
-      const uint split = n / vecs, vec = n % vecs;
-      uint4 part[1];
-      RECEIVE(part, 1, true, generation->splits[GROUP_ID - own + split][head] + 4 * vec, &d->grid);
+    for (uint first = WARP * 32; first < splits * vecs; first += GROUP_SIZE) {
+      const uint split = (first + LANE) / vecs, vec = (first + LANE) % vecs;
+      uint4 part[1] = {0};
+      RECEIVE(part, 1, 1, split < splits,
+              present_generation(d)->splits[GROUP_ID - own + split][head] + 4 * vec, &d->grid);
+      if (split >= splits)
+        continue;
       if (vec < vecs - 1)
         ((local float8 *)results[split].outputs)[vec] = widen8(part[0]);
       else
@@ -119,7 +128,8 @@ INLINE void merge_splits(const Decode *d, int block, const WarpTask *t, int spli
     }
     sync_group();
     if (ITEM < HEAD_SIZE / 2)
-      store_relaxed(generation->rows[t->row].attended + (t->first_head + head) * (HEAD_SIZE / 2) + ITEM,
+      store_relaxed(results_of(d, t->row)->attended + (t->first_head + head) * (HEAD_SIZE / 2) +
+                        swapped_word(ITEM),
                     pack(merge_results(results, splits, 1, ITEM).xy));
     sync_group();
   }
@@ -127,42 +137,49 @@ INLINE void merge_splits(const Decode *d, int block, const WarpTask *t, int spli
 
 INLINE void attention(Decode *d, int block, local Shared *shared) {
   const AttentionPlan plan = shared->attention_plans[WARP];
-  global Generation *generation = generation_of(d->hand_off, block);
   if (QK_NORM)
     norm_queries_and_keys(d, block, shared);
-  if (plan.has_prompts) {
+  if (UNLIKELY(plan.has_prompts)) {
     barrier_arrive(&d->grid);
     barrier_wait(&d->grid);
   }
 #pragma unroll 1
   for (int round = 0; round < plan.rounds; round++) {
     WarpAttention a = {d->grid.plan, d->kv + (size_t)block * PAGE_VALUES, attention_scale(block),
-                       has_window(block), round == 0 ? shared->first_tasks[WARP] : task_in_round(d, round)};
+                       has_window(block),
+                       UNLIKELY(round > 0) ? task_in_round(d, round) : shared->first_tasks[WARP]};
     Chunk query[HEAD_CHUNKS];
     load_first_pages(&a, PAGE);
+    // Where the item's first pair of outputs goes is worked out while the query is on its way.
+    const uint first_pair = plan.nth * 32 + LANE;
+    global uint *to =
+        opaque_pointer(plan.splits > 1 ? present_generation(d)->splits[GROUP_ID][0] + first_pair
+                                       : results_of(d, a.task.row)->attended +
+                                             a.task.first_head * (HEAD_SIZE / 2) + swapped_word(first_pair));
     receive_query(query, &a, d);
     attend_to_pages(&a, query, plan.warps, shared->overlay.attention, &shared->scratch);
 
 #pragma unroll 1
-    for (uint pair = plan.nth * 32 + LANE; pair < a.task.heads * (HEAD_SIZE / 2); pair += plan.warps * 32) {
+    for (uint pair = first_pair; pair < a.task.heads * (HEAD_SIZE / 2);
+         pair += plan.warps * 32, to += plan.warps * 32) {
       const float4 merged = merge_warps(shared->overlay.attention, WARP - plan.nth, plan.warps, pair);
-      const uint own = pair % (HEAD_SIZE / 2);
-      global uint *split = generation->splits[GROUP_ID][pair / (HEAD_SIZE / 2)];
-      store_relaxed(plan.splits > 1 ? split + own
-                                    : d->results[a.task.row - d->first_row].attended +
-                                          a.task.first_head * (HEAD_SIZE / 2) + pair,
-                    pack(merged.xy));
-      if (plan.splits > 1 && own == 0)
-        store_relaxed4(split + HEAD_SIZE / 2, as_uint(merged.z));
+      const uint head = pair / (HEAD_SIZE / 2);
+      if (UNLIKELY(plan.splits > 1)) {
+        store_relaxed(to + head * (SPLIT_WORDS - HEAD_SIZE / 2), pack(merged.xy));
+        if (pair % (HEAD_SIZE / 2) == 0)
+          store_relaxed4(present_generation(d)->splits[GROUP_ID][head] + HEAD_SIZE / 2, as_uint(merged.z));
+      } else {
+        store_relaxed(to, pack(merged.xy));
+      }
     }
     sync_task(plan.warps);
-    if (plan.splits > 1)
-      merge_splits(d, block, &a.task, plan.splits, shared->overlay.attention);
+    if (UNLIKELY(plan.splits > 1))
+      merge_splits(d, &a.task, plan.splits, shared->overlay.attention);
   }
   if (plan.rounds > 0) {
     prefetch_pages(d, block + 1, shared);
     if (plan.warps == 1)
       sync_group(); // the matmuls use the same local memory
   }
-  timestamp(&d->grid, GROUP_ID == 0);
+  prefetch_vectors(d->master, block + 1);
 }

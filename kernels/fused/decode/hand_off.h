@@ -6,16 +6,17 @@
 // bytes. EMPTY, which the host defines, is a NaN both as a float and as two f16, but not the one that
 // arithmetic gives.
 //
-// A buffer must be erased (filled with EMPTY) before it is used again. There are four generations of buffers,
-// and block b uses generation b % 4. The groups that compute a part of QKV erase them, each its share:
+// A buffer must be erased (filled with EMPTY) before it is used again. There are five generations of buffers,
+// and block b uses generation b % 5. The groups that compute a part of QKV erase them, each its share:
 //
-//   1. Once such a group has received block b's input, nobody reads block b − 1's buffers any more,
+//   1. Once such a group has received block b + 1's input, nobody reads block b's buffers any more,
 //      since that input depends on the results of all their readers.
-//   2. So the group erases its share of them as block b + 1 starts, and passes a fence before block b + 2.
-//   3. They are first touched again by DOWN of block b + 2. Before that, every group computes its part
-//      of that block's UP, which depends on all of QKV, and so comes after every such fence.
+//   2. So the group erases its share of them as block b + 2 starts, and passes a fence before block b + 3.
+//   3. They are next touched by a group that has received some input in block b + 4. Each of those depends
+//      on all of block b + 3's QKV, and so comes after every such fence.
 //
-// Step 3 is why every group of a partition must have a part of UP. A launch leaves all buffers erased.
+// A group that has no work in the blocks goes straight to the LM head, so the head's input has a generation
+// of its own. A launch leaves all buffers erased.
 //
 // Polling needs all groups to run at once, which OpenCL does not promise. So a wait may
 // time out. It then returns garbage and sets report->stalled, which ends the other
@@ -24,6 +25,12 @@
 
 #define QKV_WORDS (ATTENTION_WIDTH / 2 + KV_WIDTH)
 #define SPLIT_WORDS (HEAD_SIZE / 2 + 4)
+
+#define GENERATIONS 5
+
+typedef struct {
+  int first, end;
+} Range;
 
 typedef struct {
   uint input[WIDTH];                  // the residual stream, as floats
@@ -40,56 +47,57 @@ typedef struct {
 } Generation;
 
 typedef struct {
-  Generation generations[4];
+  Generation generations[GENERATIONS + 1];
   ArgmaxLse argmax_lse[GROUP_COUNT][GROUP_SIZE]; // of each item's logits; read after a barrier
 } HandOff;
 
 STATIC_ASSERT(hand_off_fits_its_buffer, sizeof(HandOff) <= HAND_OFF_BYTES);
 
-INLINE global Generation *generation_of(global HandOff *hand_off, uint block) {
-  return hand_off->generations + block % 4;
+// The offset of a block's generation in the HandOff, in bytes.
+INLINE uint generation_of(uint block) {
+  return (block < BLOCKS ? block % GENERATIONS : GENERATIONS) * (uint)sizeof(Generation);
 }
 
-// Erases a range of a buffer, in units of 4 words. `items` items share the work, and this is the nth.
-INLINE void erase(global void *buffer, Range vecs, uint nth, uint items) {
+// Erases the group's share of so many vecs of 4 words, which is in proportion to its share of QKV. `items`
+// items divide the work, and this is the nth.
+INLINE void erase(global void *buffer, uint vecs, Range qkv_tiles, uint nth, uint items) {
+  const uint tiles = columns_of(QKV) / 8;
 #pragma unroll 1
-  for (uint vec = vecs.first + nth; vec < vecs.end; vec += items)
+  for (uint vec = qkv_tiles.first * vecs / tiles + nth; vec < qkv_tiles.end * vecs / tiles; vec += items)
     store_relaxed4((global uint *)((global uchar *)buffer + 16 * vec), EMPTY);
-}
-
-// Erases the group's share of a block's buffers.
-INLINE void erase_generation(global HandOff *hand_off, int block, local const Shared *shared, uint nth,
-                             uint items) {
-  global Generation *generation = generation_of(hand_off, block);
-  erase(generation->rows, shared->erased_rows, nth, items);
-  erase(generation->splits, shared->erased_splits, nth, items);
 }
 
 INLINE uint highest_word(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
 
-// For each i below count that is `wanted`, waits for the 4 words at `address` and leaves them in vecs[i]; the
-// others get 0. It is a macro because `wanted` and `address` are expressions of i. Vecs go in pairs, which
-// are wanted together. A round loads only the pairs that are still missing, and all its loads are in flight
-// at once.
-#define RECEIVE(vecs, count, wanted, address, grid)                                                     \
-  do {                                                                                                  \
-    global const uint *from_[count];                                                                    \
-    bool missing[CEIL(count, 2)], waits;                                                                \
-    UNROLL                                                                                              \
-    for (int i = 0; i < (count); i++)                                                                   \
-      (vecs)[i] = 0, from_[i] = (address), missing[i / 2] = (wanted);                                   \
-    int spins = 0;                                                                                      \
-    do {                                                                                                \
-      UNROLL                                                                                            \
-      for (int i = 0; i < (count); i++) {                                                               \
-        if (missing[i / 2])                                                                             \
-          (vecs)[i] = load_relaxed4(from_[i]);                                                          \
-      }                                                                                                 \
-      waits = false;                                                                                    \
-      UNROLL                                                                                            \
-      for (int i = 0; i < (count); i += 2)                                                              \
-        waits |= missing[i / 2] = highest_word(max((vecs)[i], (vecs)[min(i + 1, (count)-1)])) == EMPTY; \
-    } while (waits && !timed_out(grid, ++spins));                                                       \
+// For each i below count that is `wanted`, waits for the 4 words at `address` and leaves them in vecs[i]. It
+// is a macro because `wanted` and `address` are expressions of i. Only the first `used` may be wanted, and
+// the compiler must know how many those are. Vecs go in pairs, which are wanted together. A round loads only
+// the pairs that are still missing, and all its loads are in flight at once.
+//
+// All lanes of a warp must come here. They leave together, or they would run what follows one after another.
+#define RECEIVE(vecs, count, used, wanted, address, grid)                                         \
+  do {                                                                                            \
+    global const uint *from_[count];                                                              \
+    bool missing[CEIL(count, 2)];                                                                 \
+    UNROLL                                                                                        \
+    for (int i = 0; i < (count); i++)                                                             \
+      from_[i] = (address), missing[i / 2] = (wanted);                                            \
+    for (int spins = 1;; spins++) {                                                               \
+      UNROLL                                                                                      \
+      for (int i = 0; i < (count); i++) {                                                         \
+        if (i < (used) && missing[i / 2])                                                         \
+          (vecs)[i] = load_relaxed4(from_[i]);                                                    \
+      }                                                                                           \
+      bool waits = false;                                                                         \
+      UNROLL                                                                                      \
+      for (int i = 0; i < (count); i += 2) {                                                      \
+        if (i < (used))                                                                           \
+          waits |= missing[i / 2] &=                                                              \
+              max(highest_word((vecs)[i]), highest_word((vecs)[min(i + 1, (count)-1)])) == EMPTY; \
+      }                                                                                           \
+      if (!any_polling(waits) || timed_out(grid, spins))                                          \
+        break;                                                                                    \
+    }                                                                                             \
   } while (0)
 
 // The word that holds a column of the residual stream. Each 32 columns are permuted, so that four lanes which

@@ -2,29 +2,33 @@
 
 // A lane's part of a slice of inputs, as [chunk][half of the MMA's rows][Chunk's first, second].
 typedef struct {
-  uint4 vecs[MOST_SLICE_CHUNKS * HALVES * 2];
+  uint4 vecs[STEP * HALVES * 2];
 } Inputs;
 
-// Whether the lane has inputs in the warp's n-th chunk. Those of rows that the partition lacks are 0.
-INLINE bool has_inputs(const Decode *d, int op, int n, int half_of_rows) {
-  return has_chunk(op, n) && half_of_rows * 8 + LANE / 4 < d->rows;
+// Whether the lane has inputs in the n-th chunk of a slice.
+INLINE bool has_inputs(const Decode *d, int op, int from, int n, int half_of_rows) {
+  return has_chunk(&d->offsets, op, from, n) & half_of_rows * 8 + d->offsets.row < d->rows;
 }
 
-// Where the lane's first 4 words of an op's inputs are.
-INLINE global const uint *inputs_at(const Decode *d, int op) {
-  global const RowResults *row = d->results + (uint)LANE / 4;
-  if (op == PROJECTION || op == DOWN)
-    return (op == DOWN ? row->intermediate : row->attended) + (uint)(WARP * CHUNK / 2 + LANE % 4 * 4);
-  return (op == UP && !PARALLEL_RESIDUAL ? row->after_attention : row->input) +
-         (uint)(WARP * CHUNK + LANE % 4 * 4);
+// Where the lane's first 4 words of an op's inputs are, in the slice that starts with the warp's chunk
+// `from`.
+INLINE global const uint *inputs_at(const Decode *d, int op, int from) {
+  const bool halves = op == PROJECTION || op == DOWN;
+  global const RowResults *row =
+      results_at(d, d->generation + (halves ? d->offsets.halves : d->offsets.floats) +
+                        from * WARPS * CHUNK * (halves ? 2 : 4));
+  return op == PROJECTION                 ? row->attended
+         : op == DOWN                     ? row->intermediate
+         : op == UP && !PARALLEL_RESIDUAL ? row->after_attention
+                                          : row->input;
 }
 
 #define SECOND_ROW_WORDS (8 * sizeof(RowResults) / 4) // from a lane's first row to its second
 
 INLINE void receive_f16(Inputs *inputs, const Decode *d, int op, int from) {
-  global const uint *first = inputs_at(d, op) + from * (WARPS * CHUNK / 2);
-  RECEIVE(inputs->vecs, MOST_SLICE_CHUNKS * HALVES * 2,
-          i / 2 / HALVES < slice_chunks(op) && has_inputs(d, op, from + i / 2 / HALVES, i / 2 % HALVES),
+  global const uint *first = inputs_at(d, op, from);
+  RECEIVE(inputs->vecs, STEP * HALVES * 2, slice_chunks(op) * HALVES * 2,
+          has_inputs(d, op, from, i / 2 / HALVES, i / 2 % HALVES),
           first + (i / 2 % HALVES * SECOND_ROW_WORDS + i / 2 / HALVES * (WARPS * CHUNK / 2) + i % 2 * 16),
           &d->grid);
 }
@@ -38,8 +42,6 @@ typedef struct {
   float8 values[HELD_CHUNKS * HALVES * 2];
 } Residual;
 
-INLINE int lane_column(int n, int second) { return (n * WARPS + WARP) * CHUNK + second * 32 + LANE % 4 * 8; }
-
 // The norm of a row is (x − centre) × scale + offset, before its gain and shift.
 typedef struct {
   float centre, scale, offset;
@@ -52,19 +54,24 @@ INLINE void receive_moments(Residual *x, const RowNorm norms[HALVES], bool centr
   float2 moments[HALVES] = {0};
 #pragma unroll 1
   for (int from = 0; from < ROW_CHUNKS; from += HELD_CHUNKS) {
-    global const uint *first = inputs_at(d, op) + from * (WARPS * CHUNK);
-    uint4 vecs[HELD_CHUNKS * HALVES * 4];
-    RECEIVE(vecs, HELD_CHUNKS * HALVES * 4, has_inputs(d, op, from + i / 4 / HALVES, i / 4 % HALVES),
+    global const uint *first = inputs_at(d, op, from);
+    uint4 vecs[HELD_CHUNKS * HALVES * 4] = {0};
+    RECEIVE(vecs, HELD_CHUNKS * HALVES * 4, HELD_CHUNKS * HALVES * 4,
+            has_inputs(d, op, 0, from + i / 4 / HALVES, i / 4 % HALVES),
             first + (i / 4 % HALVES * SECOND_ROW_WORDS + i / 4 / HALVES * (WARPS * CHUNK) + i % 4 * 16),
             &d->grid);
     UNROLL
     for (int i = 0; i < HELD_CHUNKS * HALVES * 2; i++)
       x->values[i] = as_float8((uint8)(vecs[2 * i], vecs[2 * i + 1]));
-    if (centred) {
+    if (UNLIKELY(centred)) {
       UNROLL
       for (int i = 0; i < HELD_CHUNKS * HALVES * 2; i++) {
-        const int8 is_real = count_from(lane_column(from + i / 2 / HALVES, i % 2)) < REAL_WIDTH;
-        x->values[i] = select((float8)0, x->values[i] - norms[i / 2 % HALVES].centre, is_real);
+        const int n = from + i / 2 / HALVES,
+                  column = n * WARPS * CHUNK + i % 2 * 32 + opaque(d->offsets.depth);
+        if (has_chunk(&d->offsets, op, 0, n))
+          x->values[i] -= norms[i / 2 % HALVES].centre;
+        if (REAL_WIDTH < WIDTH)
+          x->values[i] = select((float8)0, x->values[i], count_from(column) < REAL_WIDTH);
       }
     }
     UNROLL
@@ -80,8 +87,8 @@ INLINE void receive_moments(Residual *x, const RowNorm norms[HALVES], bool centr
   for (int own = 0; own < HALVES; own++) {
     const float2 of_warp = (float2)(RMS_NORM ? 0 : quad_sum(moments[own].x, &shared->scratch),
                                     quad_sum(moments[own].y, &shared->scratch));
-    if (LANE % 4 == 0)
-      shared->moments[own * 8 + LANE / 4][WARP] = of_warp;
+    if (d->offsets.lane % 4 == 0)
+      d->offsets.warps_moments[own * 8 * MOMENTS_PITCH] = of_warp;
   }
 }
 
@@ -99,7 +106,7 @@ INLINE void receive_residual(Residual *x, RowNorm norms[HALVES], const Decode *d
     bool needs_centring = false;
     UNROLL
     for (int own = 0; own < HALVES; own++) {
-      local const float4 *pairs = (local const float4 *)shared->moments[own * 8 + LANE / 4];
+      local const float4 *pairs = (local const float4 *)(d->offsets.moments + own * 8 * MOMENTS_PITCH);
       float4 sums[2] = {pairs[0], pairs[1]};
       UNROLL
       for (int i = 2; i < WARPS / 2; i++)
@@ -109,7 +116,7 @@ INLINE void receive_residual(Residual *x, RowNorm norms[HALVES], const Decode *d
       if (!RMS_NORM && pass == 0 && stats.x * stats.x > stats.y)
         norms[own].centre = stats.x, needs_centring = true;
     }
-    if (RMS_NORM || !warp_any(needs_centring, &shared->scratch))
+    if (RMS_NORM || !UNLIKELY(warp_any(needs_centring, &shared->scratch)))
       break;
     sync_group();
   }
@@ -121,11 +128,11 @@ typedef struct {
 } NormChunk;
 
 // Lanes without a row load nothing, which saves bandwidth from the L1 cache for the others.
-INLINE NormChunk load_norm_chunk(const Decode *d, const Matmul *p, int op, int n) {
+INLINE NormChunk load_norm_chunk(const Decode *d, const Matmul *p, int op, int from, int n) {
   NormChunk c = {0};
-  const uint column = lane_column(n, 0);
+  const uint column = (from + n) * WARPS * CHUNK + d->offsets.depth;
   UNROLL
-  for (int second = 0; second < 2 && has_inputs(d, op, n, 0); second++) {
+  for (int second = 0; second < 2 && has_inputs(d, op, from, n, 0); second++) {
     c.gains[second] = ((global const float8 *)(p->gain + column))[4 * second];
     if (!RMS_NORM)
       c.shifts[second] = ((global const float8 *)(p->shift + column))[4 * second];
@@ -133,43 +140,45 @@ INLINE NormChunk load_norm_chunk(const Decode *d, const Matmul *p, int op, int n
   return c;
 }
 
-INLINE void prefetch_norm_chunk(const Matmul *p, int op, int n) {
-  if (has_chunk(op, n) && (LANE < 2 || LANE < 4 && !RMS_NORM))
-    prefetch_l1((LANE < 2 ? p->gain : p->shift) + (n * WARPS + WARP) * CHUNK + LANE % 2 * 32);
+INLINE void prefetch_norm_chunk(const Decode *d, const Matmul *p, int op, int from, int n) {
+  const Offsets *o = &d->offsets;
+  if (has_chunk(o, op, from, n) & o->row < (RMS_NORM ? 2 : 4))
+    prefetch_l1((o->row < 2 ? p->gain : p->shift) +
+                ((from + n) * WARPS * CHUNK + o->depth + o->row % 2 * 32));
 }
 
 // Fills `inputs` with the normed residual stream, for the slice that starts with the warp's chunk `from`.
 INLINE void receive_normed(Inputs *inputs, RowNorm norms[HALVES], bool first_use, const Decode *d,
                            const Matmul *p, int op, int from, local Shared *shared) {
-  NormChunk next = load_norm_chunk(d, p, op, from);
+  NormChunk next = load_norm_chunk(d, p, op, from, 0);
   UNROLL
   for (int n = 1; n < slice_chunks(op); n++) // there are no registers for these yet
-    prefetch_norm_chunk(p, op, from + n);
+    prefetch_norm_chunk(d, p, op, from, n);
   Residual x;
   if (first_use || slices_of(op) == 1)
     receive_residual(&x, norms, d, op, shared);
   UNROLL
-  for (int n = 0; n < MOST_SLICE_CHUNKS; n++) {
+  for (int n = 0; n < STEP; n++) {
     if (n >= slice_chunks(op))
       continue;
     const NormChunk c = next;
     if (n + 1 < slice_chunks(op))
-      next = load_norm_chunk(d, p, op, from + n + 1);
+      next = load_norm_chunk(d, p, op, from, n + 1);
     UNROLL
     for (int i = 0; i < HALVES * 2; i++) {
       const int own = i / 2, second = i % 2;
       float8 values = 0;
       if (HELD_CHUNKS == ROW_CHUNKS) {
         values = x.values[min(n, HELD_CHUNKS - 1) * HALVES * 2 + i];
-      } else if (has_inputs(d, op, from + n, own)) { // they have all come, so this need not wait
+      } else if (has_inputs(d, op, from, n, own)) { // they have all come, so this need not wait
         global const uint *at =
-            inputs_at(d, op) + own * SECOND_ROW_WORDS + (from + n) * (WARPS * CHUNK) + second * 32;
+            inputs_at(d, op, from) + own * SECOND_ROW_WORDS + n * (WARPS * CHUNK) + second * 32;
         values = as_float8((uint8)(load_relaxed4(at), load_relaxed4(at + 16))) - norms[own].centre;
       }
       values = RMS_NORM
                    ? values * norms[own].scale * c.gains[second]
                    : (values * norms[own].scale + norms[own].offset) * c.gains[second] + c.shifts[second];
-      inputs->vecs[n * HALVES * 2 + i] = narrow8(values);
+      inputs->vecs[n * HALVES * 2 + i] = narrow8(values).xzyw; // the order of primitives/chunk.h
     }
   }
 }

@@ -4,8 +4,8 @@
 // take in turn (split-K). The loops are, from the outside in:
 //
 //   pass   PASS_TILES of the group's tiles, after which the warps add up their sums
-//   slice  as much of the warp's depth as its registers can hold the inputs of
-//   step   STEP chunks of weights, loaded together: of one tile, or of several where the slice is short
+//   slice  up to STEP chunks of the warp's depth, whose inputs it holds in registers
+//   step   up to STEP chunks of weights, loaded together: a slice of one tile, or of several if it is short
 //
 // On Hopper the producer warpgroup copies the weights, in that order, by TMA into a ring of RING_SLOTS slots
 // in local memory. It runs ahead through phases and blocks, so memory stays busy while the other warps
@@ -15,10 +15,10 @@
 // Quantised weights travel as they are stored, and become f16 in registers.
 #include "primitives/dequantise.h"
 
-#define MOST_SLICE_CHUNKS (8 / HALVES)
+#define STEP 4
 
 INLINE int warp_chunks(int op) { return CEIL(depth_of(op) / CHUNK, WARPS); }
-INLINE int slices_of(int op) { return CEIL(warp_chunks(op), MOST_SLICE_CHUNKS); }
+INLINE int slices_of(int op) { return CEIL(warp_chunks(op), STEP); }
 
 // For each warp, a slot holds about 128 bytes of each of a tile's columns. This is how many chunks those are.
 #define SLOT_CHUNKS(format) (FORMAT_BITS(format) > 8 ? 1 : FORMAT_BITS(format) > 4 ? 2 : 4)
@@ -29,18 +29,18 @@ INLINE int slice_chunks(int op) {
                             : CEIL(warp_chunks(op), slices_of(op) * slot_chunks(op)) * slot_chunks(op);
 }
 
-#define STEP 4
-INLINE int step_chunks(int op) { return min(slice_chunks(op), STEP); }
-INLINE int step_tiles(int op) { return min(STEP / step_chunks(op), PASS_TILES); }
+INLINE int step_tiles(int op) { return min(STEP / slice_chunks(op), PASS_TILES); }
 
 // A slice or a step: `tiles` tiles from `tile` on, and of each the warp's `chunks` chunks from its n-th on.
 typedef struct {
   int tile, tiles, n, chunks;
 } WeightRange;
 
-// Whether the warp has an n-th chunk. Mostly the compiler knows.
-INLINE bool has_chunk(int op, int n) {
-  return (n + 1) * WARPS <= depth_of(op) / CHUNK || n * WARPS + WARP < depth_of(op) / CHUNK;
+// Whether the warp has an n-th chunk in the slice that starts with its chunk `from`. Mostly the compiler
+// knows.
+INLINE bool has_chunk(const Offsets *o, int op, int from, int n) {
+  const int chunks = depth_of(op) / CHUNK, last_from = (slices_of(op) - 1) * slice_chunks(op);
+  return (last_from + n + 1) * WARPS <= chunks | (int)o->depth < (chunks - (from + n) * WARPS) * CHUNK;
 }
 
 #if PRODUCER_ITEMS
@@ -92,8 +92,9 @@ INLINE Place behind(Place p, int slots) {
 // warps have read it.
 typedef struct {
   uint memory;
-  Place next;
-  uint zero; // always 0, but the assembler cannot know that; see take_weights
+  Place next;   // the producer's next slot; in another warp's lane n, the n-th after the warp's next
+  uint next_at; // the offset of that warp's next slot, in bytes
+  uint zero;    // always 0, but the assembler cannot know that; see take_weights
 } WeightStream;
 
 INLINE uint slot_memory(const WeightStream *s, Place p) { return s->memory + p.slot * SLOT_BYTES; }
@@ -204,6 +205,7 @@ INLINE void produce_matmul(WeightStream *s, int warp, const WeightMatrix *matrix
 
 INLINE void produce_weights(WeightStream *s, int warp, global const uchar *master,
                             local const Shared *shared) {
+  s->next.slot = 0;
 #pragma unroll 1
   for (uint n = 0; n <= 4 * BLOCKS; n++) {
     const int op = n < 4 * BLOCKS ? QKV + n % 4 : LM_HEAD;
@@ -215,42 +217,49 @@ INLINE void produce_weights(WeightStream *s, int warp, global const uchar *maste
 
 DEFINE_LOAD_STORED8(load_local_stored8, local)
 
-// Reads the warp's n-th chunk, which is its i-th in a slot. If it has none, its inputs are 0, and any weights
-// will do.
-INLINE Chunk read_slot(uint slot, int op, int n, int i) {
+// Moves an offset in the ring on by so many slots. Below 0, an unsigned number is large.
+INLINE uint offset_ahead(uint at, int slots) {
+  return min(at + slots * SLOT_BYTES, at + (slots - SLOTS) * SLOT_BYTES);
+}
+
+// Reads the warp's i-th chunk of a slot. `column` is the address of the lane's.
+INLINE Chunk read_slot(uint column, const Offsets *o, int op, int i) {
   const int format = format_of(op), depth = slot_chunks(op) * WARPS * CHUNK;
-  const uint column = slot + LANE / 4 * slot_pitch(op),
-             at = (has_chunk(op, n) ? WARP : 0) * CHUNK + LANE % 4 * 8;
   if (format == F16)
-    return (Chunk){load_local(column + 2 * at), load_local(column + 2 * at + 64)};
+    return (Chunk){load_local(column), load_local(column + 64)};
   local const uchar *row = (local const uchar *)(size_t)column;
-  return (Chunk){dequantise8(load_local_stored8(row, format, depth, at, i * WARPS * CHUNK), format),
-                 dequantise8(load_local_stored8(row, format, depth, at, i * WARPS * CHUNK + 32), format)};
+  return (Chunk){
+      dequantise8(load_local_stored8(row, format, depth, o->depth, i * WARPS * CHUNK), format),
+      dequantise8(load_local_stored8(row, format, depth, o->depth, i * WARPS * CHUNK + 32), format)};
 }
 
 // Loads a step's weights from the ring. Lane n waits for the step's n-th slot, and then frees it.
-INLINE void take_weights(Chunk weights[STEP], WeightStream *s, const Matmul *p, int op, WeightRange step) {
-  const int tile_slots = CEIL(step.chunks, slot_chunks(op)), slots = step.tiles * tile_slots;
-  const Place own = ahead(s->next, min(LANE, slots - 1));
-  mbarrier_wait(full_barrier(s, own), own.parity);
-  sync_warp();
+INLINE void take_weights(Chunk weights[STEP], WeightStream *s, const Offsets *o, const Matmul *p, int op,
+                         WeightRange step) {
+  const int tile_slots = slice_chunks(op) <= slot_chunks(op) ? 1 : CEIL((uint)step.chunks, slot_chunks(op)),
+            slots = step.tiles * tile_slots;
+  const bool has_slot = o->lane < slots;
+  while (UNLIKELY(any_polling(!mbarrier_try_wait_if(has_slot, full_barrier(s, s->next), s->next.parity))))
+    ;
+  const uint first = s->next_at + o->row * slot_pitch(op) + (format_of(op) == F16 ? 2 * o->depth : 0);
   uint loaded = s->zero;
   UNROLL
   for (int i = 0; i < STEP; i++) {
-    const int tile = i / step_chunks(op), n = i % step_chunks(op);
+    const int tile = i / slice_chunks(op), n = i % slice_chunks(op),
+              slot = tile * tile_slots + n / slot_chunks(op);
     if (tile >= step_tiles(op))
       break;
-    const Place place = ahead(s->next, tile * tile_slots + n / slot_chunks(op));
     // What lies past the step's end is read too, and not used: that takes fewer instructions than to leave it
     // out.
-    weights[i] = read_slot(slot_memory(s, place), op, step.n + n, n % slot_chunks(op));
+    weights[i] = read_slot(s->memory + (tile == 0 && n < slot_chunks(op) ? first : offset_ahead(first, slot)),
+                           o, op, n % slot_chunks(op));
     loaded &= weights[i].first.x & weights[i].second.x;
   }
   // The arrival could overtake the loads, and TMA would then overwrite the slot before they read it. So its
   // address is made to depend on them, by adding `loaded`, which is always 0.
-  if (LANE < slots)
-    mbarrier_arrive(empty_barrier(s, own) + loaded);
-  s->next = ahead(s->next, slots);
+  if (has_slot)
+    mbarrier_arrive(empty_barrier(s, s->next) + loaded);
+  s->next = ahead(s->next, slots), s->next_at = offset_ahead(s->next_at, slots);
 }
 
 INLINE void prefetch_weights(global const uchar *master, int block, int op, int first,
@@ -259,7 +268,8 @@ INLINE void prefetch_weights(global const uchar *master, int block, int op, int 
 // Comes once in the kernel, before a barrier of all the group's items.
 INLINE void start_weight_stream(WeightStream *s, global const Plan *plan) {
   DECLARE_LOCAL(s->memory, SLOTS * (SLOT_BYTES + 16));
-  s->zero = plan->row_count >> 31;
+  s->zero = plan->row_count >> 31, s->next.slot = LANE % STEP;
+  s->memory = warp_uniform(s->memory); // else the assembler would work it out again at each use
   if (ITEM < SLOTS) {
     mbarrier_init(full_barrier(s, (Place){ITEM}), 1);
     mbarrier_init(empty_barrier(s, (Place){ITEM}), WARPS);
@@ -271,9 +281,9 @@ INLINE void start_weight_stream(WeightStream *s, global const Plan *plan) {
 
 typedef int WeightStream; // it has no state
 
-INLINE void load_chunk(StoredWeights to[2], const Matmul *p, int op, int tile, int n) {
-  global const uchar *row = column_weights(p, op, tile * 8 + LANE / 4);
-  const uint at = (n * WARPS + WARP) * CHUNK + LANE % 4 * 8;
+INLINE void load_chunk(StoredWeights to[2], const Offsets *o, const Matmul *p, int op, int tile, int n) {
+  global const uchar *row = column_weights(p, op, tile * 8 + o->row);
+  const uint at = n * WARPS * CHUNK + o->depth;
   UNROLL
   for (int second = 0; second < 2; second++) {
     if (format_of(op) == F16)
@@ -284,17 +294,19 @@ INLINE void load_chunk(StoredWeights to[2], const Matmul *p, int op, int tile, i
 }
 
 // All loads start before the first is waited for.
-INLINE void take_weights(Chunk weights[STEP], WeightStream *s, const Matmul *p, int op, WeightRange step) {
+INLINE void take_weights(Chunk weights[STEP], WeightStream *s, const Offsets *o, const Matmul *p, int op,
+                         WeightRange step) {
   StoredWeights stored[STEP][2] = {0};
   UNROLL
   for (int i = 0; i < STEP; i++) {
-    const int tile = i / step_chunks(op), n = i % step_chunks(op);
-    if (tile < step_tiles(op) && tile < step.tiles && n < step.chunks && has_chunk(op, step.n + n))
-      load_chunk(stored[i], p, op, step.tile + tile, step.n + n);
+    const int tile = i / slice_chunks(op), n = i % slice_chunks(op);
+    if (tile < step_tiles(op) && tile < step.tiles && n < step.chunks &&
+        (step.n + n) * WARPS * CHUNK + o->depth < depth_of(op))
+      load_chunk(stored[i], o, p, op, step.tile + tile, step.n + n);
   }
   UNROLL
   for (int i = 0; i < STEP; i++) {
-    if (i / step_chunks(op) < step_tiles(op))
+    if (i / slice_chunks(op) < step_tiles(op))
       weights[i] =
           (Chunk){dequantise8(stored[i][0], format_of(op)), dequantise8(stored[i][1], format_of(op))};
   }

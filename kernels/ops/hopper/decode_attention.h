@@ -1,6 +1,6 @@
 // Decode attention in the prompt megakernel, for the plan's decode_rows. The consumers' warps run
-// ops/warp_attention.h. The rows are sorted by length, so giving their tasks to the groups in turn balances
-// the load.
+// ops/warp_attention.h. The rows are sorted by length, so their tasks go to the groups in turn, and to a
+// group's warps forwards in one round and backwards in the next. That balances the load.
 #include "ops/hopper/pipeline.h"
 
 #define PAGES_AT_ONCE (HEAD_SIZE == 64 ? 3 : 2)
@@ -13,7 +13,8 @@ STATIC_ASSERT(results_fit_the_staging, TASK_HEADS * sizeof(HeadResult) <= STAGIN
 // the first.
 INLINE WarpTask decode_task(global const Plan *plan, uint round) {
   const uint warps = plan->prompt_attention.warps, at_once = CONSUMER_WARPS / warps;
-  const uint task = (round * at_once + WARP / warps) * GROUP_COUNT + GROUP_COUNT - 1 - get_group_id(0);
+  const uint place = round % 2 ? at_once - 1 - WARP / warps : WARP / warps;
+  const uint task = (round * at_once + place) * GROUP_COUNT + GROUP_COUNT - 1 - get_group_id(0);
   const bool exists = WARP / warps < at_once && task < plan->decode_row_count * ROW_TASKS;
   return warp_task(plan, exists, exists ? plan_at(plan, plan->decode_rows)[task / ROW_TASKS] : 0,
                    task % ROW_TASKS, WARP % warps, warps);
@@ -50,7 +51,7 @@ INLINE void decode_attention(WarpAttention a, WarpTask lanes_task, global const 
     Chunk query[HEAD_CHUNKS];
     UNROLL
     for (int i = 0; i < HEAD_CHUNKS; i++)
-      query[i] = (Chunk){head[i * 8 + LANE % 4], head[i * 8 + 4 + LANE % 4]};
+      query[i] = query_chunk(&a, head[i * 8 + LANE % 4], head[i * 8 + 4 + LANE % 4]);
     load_first_pages(&a, filled_positions(&a.task));
     prefetch_first_pages(a.kv, task_of_lane(lanes_task, (round + 1) % 32), PAGES_AT_ONCE);
     attend_to_pages(&a, query, warps, results, 0);
