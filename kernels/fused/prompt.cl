@@ -10,7 +10,7 @@
 // they divide their phases.
 //
 // It is built twice. Only the build with DECODES takes sequences that have a single row in the cycle, since
-// their attention makes the assembler spill registers in every phase. The host gives the other build no cycle
+// their attention makes the assembler spill registers. The host gives the other build no cycle
 // that has any.
 #define NORM_BY_WARP
 #define BARRIER_ITEM 256 // in a warp of the producer that has no other work
@@ -120,12 +120,15 @@ INLINE void dequantise_block(const Buffers *b, int block) {
 }
 
 // Every item calls this once in each phase, after all that it can do without the results
-// of the phase before.
+// of the phase before. The consumers have no registers to spare for the Grid, so they only meet the producer.
 INLINE void await_inputs(int role, Grid *grid) {
+  if (role == CONSUMER) {
+    sync_group_global();
+    return;
+  }
   barrier_wait(grid);
   timestamp(grid, GROUP_ID == 0);
-  if (role == PRODUCER)
-    fence_global_proxy();
+  fence_global_proxy();
 }
 
 // Writes the norm that `op` reads, with a warp for each row. It first brings the row of the residual stream
@@ -180,13 +183,14 @@ INLINE void norm_phase(const Buffers *b, int block, int op, Grid *grid) {
   }
 }
 
-// Prefetches the group's share of a matrix into L2, a phase or two before its GEMM.
-// A large one would be evicted before it is used.
-INLINE void prefetch_matrix(const Buffers *b, int block, int op) {
+// Prefetches the group's share of a matrix into L2, a phase or two before its GEMM. The role's last warp
+// does it. A large matrix would be evicted before it is used.
+INLINE void prefetch_matrix(int role, const Buffers *b, int block, int op) {
   const size_t bytes = (size_t)columns_of(op) * row_bytes(op), share = CEIL(bytes, GROUP_COUNT * 128) * 128;
-  if (bytes <= 6 << 20 && block < BLOCKS && GROUP_ID * share < bytes)
-    prefetch_bytes(tensor_at(b->master, block, op, WEIGHT) + GROUP_ID * share,
-                   min(share, bytes - GROUP_ID * share));
+  if (bytes <= 6 << 20 && block < BLOCKS && GROUP_ID * share < bytes &&
+      WARP == (role == PRODUCER ? WARPS : CONSUMER_WARPS) - 1)
+    prefetch_by_warp(tensor_at(b->master, block, op, WEIGHT) + GROUP_ID * share,
+                     min(share, bytes - GROUP_ID * share));
 }
 
 // The maps are written in the cycle's first phase, so their first use comes after its barrier.
@@ -248,7 +252,8 @@ INLINE void attention_phase(int role, const Buffers *b, int block, bool first_us
 }
 
 // `first_use` says that this launch has not run such a phase before, and so has not acquired its tensor maps.
-// A prefetch comes last in its phase, since TMA would serve it before the phase's own copies.
+// A prefetch comes last in its phase, since TMA would serve it before the phase's own copies. With DECODES
+// none comes just before attention, whose keys and values would evict it.
 INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool first_use, Grid *grid,
                       Pipeline *pipeline) {
   // Quantised weights are all read in the block's first phase, so it is the next block's that are prefetched.
@@ -268,7 +273,8 @@ INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool fir
     break;
   case PHASE_QKV:
     gemm_phase(role, b, block, QKV, first_use, grid, pipeline);
-    prefetch_matrix(b, ahead, PROJECTION);
+    if (role == PRODUCER && !DECODES)
+      prefetch_matrix(role, b, ahead, PROJECTION);
     break;
   case PHASE_QK_NORM:
     if (!QK_NORM)
@@ -281,7 +287,8 @@ INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool fir
     break;
   case PHASE_ATTENTION:
     attention_phase(role, b, block, first_use, grid, pipeline);
-    prefetch_matrix(b, ahead, UP);
+    if (role == (DECODES ? CONSUMER : PRODUCER))
+      prefetch_matrix(role, b, ahead, DECODES ? PROJECTION : UP);
     break;
   case PHASE_UP:
     gemm_phase(role, b, block, UP, first_use, grid, pipeline);
@@ -290,26 +297,32 @@ INLINE void run_phase(int role, const Buffers *b, int block, int phase, bool fir
     break;
   default: // PHASE_PROJECTION and PHASE_DOWN; one copy of the code for both shortens the build
     gemm_phase(role, b, block, phase == PHASE_DOWN ? DOWN : PROJECTION, first_use, grid, pipeline);
-    if (phase == PHASE_DOWN)
-      prefetch_matrix(b, block + 1, QKV);
-    else
-      prefetch_matrix(b, ahead, DOWN);
+    if (role == PRODUCER && phase == PHASE_DOWN) {
+      prefetch_matrix(role, b, block + 1, QKV);
+    } else if (role == PRODUCER) {
+      if (DECODES)
+        prefetch_matrix(role, b, ahead, UP);
+      prefetch_matrix(role, b, ahead, DOWN);
+    }
   }
 }
 
 INLINE void run_phases(int role, const Buffers *b, int first, int count, Grid grid, Pipeline *pipeline) {
   if (role == PRODUCER && first == 0) {
-    prefetch_matrix(b, 0, QKV);
+    prefetch_matrix(role, b, 0, QKV);
     prefetch_vectors(b->master, 0);
   }
 #pragma unroll 1
   for (int at = first; at < first + count; at++) {
-    if (at > first)
+    if (at > first && role == PRODUCER)
       barrier_arrive(&grid);
+    else if (at > first)
+      sync_group_global();
     run_phase(role, b, at / PHASES, at % PHASES, at - first < PHASES, &grid, pipeline);
   }
   sync_group();
-  timestamp(&grid, GROUP_ID == 0);
+  if (role == PRODUCER)
+    timestamp(&grid, GROUP_ID == 0);
 }
 
 // Runs `count` phases from `first` on, counted through all blocks. After the last block
