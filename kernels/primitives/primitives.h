@@ -39,9 +39,8 @@
 //               the same, for the lane whose number differs from this one's by an XOR with a mask
 // warp_any      whether a condition holds in any lane. The twins need all items at each call, so there
 //               it says whether it holds in any item of the group
-// any_polling   the same, for the condition of a polling loop, so that the lanes leave it together. The
-// twins'
-//               items poll independently, so there it returns the item's own condition
+// any_polling   the same, for the condition of a polling loop, so that the lanes leave it together. With
+//               the twins each item polls by itself, so there it returns the item's own condition
 // opaque, opaque_pointer
 //               their argument, which the compiler must then keep as one value. It would otherwise split an
 //               address into terms, and add them up again in 64 bits at each use

@@ -21,7 +21,7 @@ const (
 	// mostGroupBytes is the most weights that a group may read for each block, with that block's share of
 	// the LM head. Every partition reads all the weights, so past this a GEMM, which reads them once, is faster.
 	mostGroupBytes = 1100 << 10
-	// stepTiles is the most tiles that a warp multiplies at once: STEP in weight_stream.h.
+	// stepTiles is the most tiles that a warp multiplies at once; see weight_stream.h.
 	stepTiles = 4
 	// producerItems copy weights on Hopper.
 	producerItems = 128
@@ -35,7 +35,7 @@ func (d *design) decodePrograms(p *programs) {
 	if d.fuses() && s["solo"] > 0 {
 		passTiles := stepTiles
 		if ceil(d.tiles(arch.Up), d.fusedGroups()) > stepTiles {
-			passTiles *= 2 // which takes a slot from the ring
+			passTiles *= 2 // fewer passes are then worth the local memory, which the ring loses
 		}
 		p.decode8 = d.decodeProgram("solo_", fewPartitionRows, passTiles)
 	}
@@ -54,7 +54,7 @@ func (d *design) decodeProgram(prefix string, rows, passTiles int) *program {
 		paced = 1
 	}
 	c := constants{
-		"TILE_ROWS": rows, "PASS_TILES": min(passTiles, warps*fewPartitionRows/rows), "RING_SLOTS": s[prefix+"ring"], "PACED_SLOTS": paced,
+		"TILE_ROWS": rows, "STEP": stepTiles, "PASS_TILES": min(passTiles, warps*fewPartitionRows/rows), "RING_SLOTS": s[prefix+"ring"], "PACED_SLOTS": paced,
 		"EARLY": s["solo_early"]*fewPartitionRows >= rows, "PREFETCH_PAGES": s["solo_prefetch"],
 		"MOST_ROWS": d.mostDecodeRows(), "MOST_SPLITS": mostSplits, "HAND_OFF_BYTES": d.handOffBytes(),
 		"EMPTY": fmt.Sprintf("%#xu", uint32(emptyWord)),
@@ -140,8 +140,8 @@ func (d *design) tiles(layer arch.Layer) int { return layout.Padded(d.matrix(lay
 
 // groupTiles returns the most tiles that one of a partition's groups takes, in each matmul from QKV to the LM head.
 //
-// Where that adds no step, QKV and UP keep to as few groups as DOWN has. Fewer groups then poll their
-// inputs, and the others are free to load keys and values for attention.
+// A matmul keeps to as few groups as DOWN has, if that gives each no more than stepTiles. Fewer groups then poll
+// its inputs, and the others are free to load keys and values for attention.
 func (d *design) groupTiles(groups int) (each [5]int32) {
 	downGroups := ceil(d.tiles(arch.Down), ceil(d.tiles(arch.Down), groups))
 	for i := range each {

@@ -105,17 +105,35 @@ func scoreStreams(t *testing.T, b *Backend, counts []int) (results []backend.Res
 	return results
 }
 
-// The coils, which conformance holds to the reference, share no matmul or attention with the megakernels.
+// The coils, which conformance holds to the reference, share no matmul or attention with the megakernels. The models
+// have enough blocks for the hand-off's buffers to be used again.
 func TestMegakernelsAgreeWithCoilsAtEveryPartitioning(t *testing.T) {
-	device, m, counts := deviceOfKind(t, "gpu"), smallModel, []int{129, 257, 513, 600}
-	m.Blocks, m.Vocab, m.Context = 4, 3001, 700
+	device, gpt2, counts := deviceOfKind(t, "gpu"), smallModel, []int{129, 257, 513, 600}
+	gpt2.Blocks, gpt2.Vocab, gpt2.Context = 7, 3001, 700
+	other := gpt2
+	other.KVHeads, other.QKNorm, other.ParallelResidual = 4, true, true
+	other.Rotary, other.Window = model.Rotary{Width: 64, Base: 10000}, model.Window{Size: 100, FirstBlock: 1, Every: 2}
 	for count := 1; count <= 128; count++ {
 		counts = append(counts, count)
 	}
-	for _, weights := range []model.Precision{model.F16, model.Int8, model.Int4} {
-		t.Run(weights.String(), func(t *testing.T) {
+	defaults := []tuning.Settings{{"hopper": 0}, {"hopper": 1}}
+	for _, c := range []struct {
+		name     string
+		model    model.Config
+		weights  model.Precision
+		settings []tuning.Settings
+	}{
+		{"f16", gpt2, model.F16, defaults},
+		{"int8", gpt2, model.Int8, defaults},
+		{"int4", gpt2, model.Int4, defaults},
+		{"other_family", other, model.F16, defaults},
+		{"other_settings", gpt2, model.F16, []tuning.Settings{
+			{"solo_ring": 4, "batch_ring": 4, "batch_strip": 3}, {"solo_warps": 6, "batch_warps": 8, "solo_early": 0},
+		}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
 			score := func(options Options) []backend.Result {
-				b, err := New(device, random(t, m), backend.Config{Slots: 600, Weights: weights, Logger: zap.NewNop()}, options)
+				b, err := New(device, random(t, c.model), backend.Config{Slots: 600, Weights: c.weights, Logger: zap.NewNop()}, options)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -123,8 +141,8 @@ func TestMegakernelsAgreeWithCoilsAtEveryPartitioning(t *testing.T) {
 				return scoreStreams(t, b, counts)
 			}
 			want := score(Options{Launch: Coils, Settings: tuning.Settings{"hopper": 0}})
-			for _, hopper := range []int{0, 1} {
-				options, fused := Options{Settings: tuning.Settings{"hopper": hopper}}, 0
+			for _, settings := range c.settings {
+				options, fused := Options{Settings: settings}, 0
 				options.testHooks.launched = func(k *kernel) {
 					if k.handle.Name == "decode_cycle" {
 						fused++
@@ -132,11 +150,11 @@ func TestMegakernelsAgreeWithCoilsAtEveryPartitioning(t *testing.T) {
 				}
 				for i, got := range score(options) {
 					if !agree(got, want[i]) {
-						t.Fatalf("hopper=%d: result %d is %+v, and by coils %+v", hopper, i, got, want[i])
+						t.Fatalf("%v: result %d is %+v, and by coils %+v", settings, i, got, want[i])
 					}
 				}
 				if fused < 128 {
-					t.Errorf("hopper=%d: the decode megakernel ran only %d cycles", hopper, fused)
+					t.Errorf("%v: the decode megakernel ran only %d cycles", settings, fused)
 				}
 			}
 		})

@@ -109,7 +109,7 @@ func TestHopperAgreesWithMMASyncAtEveryTiling(t *testing.T) {
 			options := Options{Settings: tuning.Settings{"batch_rows": 0}, CacheDir: cache}
 			options.testHooks.launched = func(k *kernel) {
 				if launches[k]++; k.handle.Name == "prompt_phases" {
-					header := recordsAt[planHeader](b.inFlight[0].up.memory, 0, 1)[0]
+					header := recordsAt[planHeader](b.inFlight[0].upload, 0, 1)[0]
 					for i := range header.splits {
 						widths[header.tileColumns[i]], splits[header.splits[i]] = true, true
 					}

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 	"github.com/gptpipe/gptpipe/model"
 )
 
@@ -101,17 +102,20 @@ func agree(x, y backend.Result) bool {
 func sameBits(x, y backend.Result) bool { return x.Token == y.Token && x.LogProb == y.LogProb }
 
 // checkStalls leaves a group out of one launch, so that the others really wait in vain.
-func checkStalls(t *testing.T, device Device, m model.Config, options Options, steps int) {
+func checkStalls(t *testing.T, device Device, m model.Config, options Options, steps, batch int) {
 	launches, stalled := 0, -1
 	options.testHooks.stalls = func() bool { launches++; return launches == stalled }
 	b, warnings := openFused(t, device, m, options)
-	maxSpins := b.options.testHooks.maxSpins
+	maxSpins, fewSpins := b.options.testHooks.maxSpins, int32(256)
+	if b.vendor > 0 {
+		fewSpins = 4096 // a group with no work in the blocks waits for most of a cycle
+	}
 	// The batch goes first, so that a stalled single row meets the logits that it left.
-	for _, streams := range []int{2, 1} {
+	for _, streams := range []int{batch, 1} {
 		b.fusion.backoff, b.options.testHooks.maxSpins = 0, maxSpins
 		want := decode(t, b, streams, steps)
 
-		stalled, b.options.testHooks.maxSpins = launches+2, 256
+		stalled, b.options.testHooks.maxSpins = launches+2, fewSpins
 		if got := decode(t, b, streams, steps); !slices.EqualFunc(got, want, agree) {
 			t.Errorf("%d streams: with a stall the results are\n%v, and without\n%v", streams, got, want)
 		}
@@ -129,10 +133,13 @@ func checkStalls(t *testing.T, device Device, m model.Config, options Options, s
 }
 
 func TestAStalledLaunchLosesNoToken(t *testing.T) {
-	t.Run("gpu", func(t *testing.T) { checkStalls(t, deviceOfKind(t, "gpu"), smallModel, Options{}, 12) })
+	t.Run("gpu", func(t *testing.T) { checkStalls(t, deviceOfKind(t, "gpu"), smallModel, Options{}, 12, 2) })
+	t.Run("prompt_megakernel", func(t *testing.T) {
+		checkStalls(t, hopperCard(t), smallModel, Options{Settings: tuning.Settings{"batch_rows": 0}}, 12, 9)
+	})
 	t.Run("simulated", func(t *testing.T) {
 		t.Parallel()
-		simulate(t, func(device Device) { checkStalls(t, device, tinyModel, simulatedFusion(), 3) }, sideBySide...)
+		simulate(t, func(device Device) { checkStalls(t, device, tinyModel, simulatedFusion(), 3, 2) }, sideBySide...)
 	})
 }
 

@@ -103,9 +103,11 @@ func TestOclgrindFindsNoFault(t *testing.T) {
 			findings := simulate(t, func(device Device) {
 				options, ran := c.options, make(map[string]bool)
 				options.testHooks.launched = func(k *kernel) { ran[fmt.Sprint(k.handle.Name, k.rows)] = true }
-				conformance.Run(t, opener(t, device, options), conformance.Options{
-					Tier: conformance.Tiny, Models: []string{c.model}, Precisions: []model.Precision{c.precision},
-				})
+				suite := conformance.Options{Tier: conformance.Tiny, Models: []string{c.model}, Precisions: []model.Precision{c.precision}}
+				if c.name == "fused_f16" {
+					suite.Blocks = 6 // the hand-off's buffers are then erased and used again
+				}
+				conformance.Run(t, opener(t, device, options), suite)
 				if fused := strings.HasPrefix(c.name, "fused"); ran["decode_cycle8"] != fused || ran["decode_cycle16"] != fused {
 					t.Errorf("the kernels that ran are %v", ran)
 				}

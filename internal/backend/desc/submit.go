@@ -164,7 +164,8 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 // its own, which is read on the other queue while the next cycle runs.
 func (b *Backend) reportFor(s *submission, megakernel *kernel) *cl.MemObject {
 	const ownReportBytes = 32 << 10
-	selects := megakernel == s.decode || s.picks[selectedPicks] == max(len(s.cycle.Picks), 1)
+	picks := len(s.cycle.Picks) // after the prompt megakernel, select is launched only if there are any
+	selects := megakernel == s.decode || picks > 0 && s.picks[selectedPicks] == picks
 	s.readsLater = megakernel != nil && selects && len(b.inFlight) > 1 && !s.cycle.Profile && 4*s.reportWords <= ownReportBytes
 	if !s.readsLater {
 		return b.buffers.report

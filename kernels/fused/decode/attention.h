@@ -87,7 +87,7 @@ INLINE void receive_query(Chunk query[HEAD_CHUNKS], WarpAttention *a, const Deco
   global const uint *k = qkv + (HEADS + t->kv_head) * (HEAD_SIZE / 2);
   const int own = filled_positions(t) - 1;
   uint4 vecs[5 * HEAD_CHUNKS] = {0};
-  // A warp with no page waits too, or its group might run ahead of the erasing.
+  // Warp 0 waits even if it has no page, or its group might run ahead of the erasing.
   RECEIVE(vecs, 5 * HEAD_CHUNKS, 5 * HEAD_CHUNKS, sees_page(a, 0) | t->heads > 0 & WARP == 0,
           (i % 5 < 2   ? q + i % 5 * 16
            : i % 5 < 4 ? k + LANE % 4 * 4 + (i % 5 - 2) * 16

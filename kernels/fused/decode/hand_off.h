@@ -74,7 +74,8 @@ INLINE uint highest_word(uint4 v) { return max(max(v.x, v.y), max(v.z, v.w)); }
 // the compiler must know how many those are. Vecs go in pairs, which are wanted together. A round loads only
 // the pairs that are still missing, and all its loads are in flight at once.
 //
-// All lanes of a warp must come here. They leave together, or they would run what follows one after another.
+// The other vecs keep their values, which the caller must have set. All lanes of a warp must come here. They
+// leave together, or they would run what follows one after another.
 #define RECEIVE(vecs, count, used, wanted, address, grid)                                         \
   do {                                                                                            \
     global const uint *from_[count];                                                              \

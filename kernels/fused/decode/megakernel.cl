@@ -154,7 +154,7 @@ INLINE void run_cycle(Decode *d, Slots slots, global Report *own_report, local S
   // logit
   matmul(d, BLOCKS, LM_HEAD, shared->tiles[LM_HEAD], shared);
   d->hand_off->argmax_lse[GROUP_ID][ITEM] = d->argmax_lse;
-  if (!select_picks(d, slots, own_report, shared)) {
+  if (!select_phase(d, slots, own_report, shared)) {
     own_report->stalled = 1;
     return;
   }

@@ -1,5 +1,4 @@
-// What the decode megakernel keeps in a group's local memory, and each item's places in that and in the
-// hand-off.
+// The decode megakernel's local memory, and the offsets at which each item finds its inputs and its sums.
 
 #define HALVES (TILE_ROWS / 8) // a lane has a row in each half of an MMA's 16
 

@@ -1,7 +1,7 @@
 // Weight streaming: how the decode megakernel's weights reach its warps, and in which order.
 //
 // A matmul's columns are cut into tiles of 8, and its depth into chunks of 64 inputs, which the warps
-// take in turn (split-K). The loops are, from the outside in:
+// take in turn (split-K). The host defines STEP as 4. The loops are, from the outside in:
 //
 //   pass   PASS_TILES of the group's tiles, after which the warps add up their sums
 //   slice  up to STEP chunks of the warp's depth, whose inputs it holds in registers
@@ -14,8 +14,6 @@
 //
 // Quantised weights travel as they are stored, and become f16 in registers.
 #include "primitives/dequantise.h"
-
-#define STEP 4
 
 INLINE int warp_chunks(int op) { return CEIL(depth_of(op) / CHUNK, WARPS); }
 INLINE int slices_of(int op) { return CEIL(warp_chunks(op), STEP); }
@@ -105,7 +103,7 @@ INLINE uint empty_barrier(const WeightStream *s, Place p) { return full_barrier(
 
 // The producer paces its copies, since the other warps' polls would queue behind a burst of them. Only
 // PACED_SLOTS are in flight at a time, unless the producer is fewer than LEAD_SLOTS ahead of those warps:
-// then up to MOST_SLOTS are. Nothing polls once the LM head has started, so its limits are higher.
+// then up to MOST_SLOTS are. The limits are higher in the LM head, where the group no longer polls.
 #define MOST_SLOTS 7
 #define LEAD_SLOTS 6
 
