@@ -3,7 +3,7 @@ key:
     device: NVIDIA H200
     vendor: NVIDIA Corporation
     driver: 580.178.04
-    kernels: e2c89c4590b675dc
+    kernels: b83bcf3c21679d0d
     path: tensor
     fused: true
     weights: f16
@@ -15,6 +15,10 @@ settings:
     attention_group: 256
     attention_keys: 64
     attention_warps: 4
+    batch_ring: 12
+    batch_rows: 128
+    batch_strip: 4
+    batch_warps: 16
     flush_every: 0
     large_columns: 128
     large_depth: 32
@@ -35,6 +39,6 @@ settings:
     vector_group: 128
     vector_rows: 4
 timings:
-    prefill:
-        default_us: 3113.32
-        best_us: 2913.42
+    batch:
+        default_us: 255.99
+        best_us: 250.44
