@@ -95,13 +95,17 @@ func TestResultsDependOnNeitherBatchNorThreads(t *testing.T) {
 		return logProbs
 	}
 	check := func(m model.Config, p model.Precision, from int) {
-		alone, b := openRandom(t, m, p, 1), openRandom(t, m, p, 3)
+		alone := openRandom(t, m, p, 1)
 		prefill(t, alone, 0, from)
-		prefill(t, b, 0, from)
 		want := score(alone, from, 1)
-		for _, chunk := range []int{1, 2, 11, length} {
-			if got := score(b, from, chunk); !slices.Equal(got, want) {
-				t.Errorf("%v, %d rows at a time from position %d:\n got %v\nwant %v", p, chunk, from, got, want)
+		// Three threads share one block of 55 rows. Four share 110 rows, which are two blocks without AMX.
+		for threads, chunks := range map[int][]int{3: {1, 2, 11, length / 2, length}, 4: {length}} {
+			b := openRandom(t, m, p, threads)
+			prefill(t, b, 0, from)
+			for _, chunk := range chunks {
+				if got := score(b, from, chunk); !slices.Equal(got, want) {
+					t.Errorf("%v, %d threads, %d rows at a time from position %d:\n got %v\nwant %v", p, threads, chunk, from, got, want)
+				}
 			}
 		}
 	}

@@ -42,6 +42,7 @@ type matmulJob struct {
 	serial    uint64 // counts matmuls
 	blockRows int    // rows in each task of this matmul
 	strips    int    // of results, in a row
+	shared    bool   // all workers read block i of the rows from worker i
 	noBias    [simd.Strip]float32
 }
 
@@ -60,7 +61,35 @@ func (b *Backend) matmul(m matmul) {
 	j.serial++
 	j.blockRows = b.kernels.BlockRows(m.weights.format, m.rows, m.weights.depth, b.pool.size())
 	j.strips = m.weights.strips / m.weights.taskStrips()
-	b.pool.run(j, divideUp(m.rows, j.blockRows)*j.strips)
+	blocks, prepares := divideUp(m.rows, j.blockRows), m.norm != nil || m.weights.format.NeedsInputs()
+	if j.shared = prepares && m.rows >= leastSharedRows && blocks < b.pool.size(); j.shared {
+		b.pool.run((*sharedPreparation)(j), divideUp(m.rows, preparedRows))
+	}
+	b.pool.run(j, blocks*j.strips)
+}
+
+const (
+	// With fewer rows, or a block for each worker, a worker prepares its own copy of a block. That is
+	// a little more arithmetic than sharing one, and saves a barrier.
+	leastSharedRows = 32
+	// preparedRows is the rows in a task of sharedPreparation.
+	preparedRows = 4
+)
+
+// sharedPreparation is the job that prepares each row of a matmul once.
+type sharedPreparation matmulJob
+
+func (s *sharedPreparation) do(worker, task int) {
+	j, w := (*matmulJob)(s), s.b.workers[worker]
+	for row := task * preparedRows; row < min((task+1)*preparedRows, j.rows); row++ {
+		j.useBlock(w, j.b.workers[row/j.blockRows])
+		j.prepare(w, row)
+	}
+}
+
+// useBlock makes a worker write and read the block of rows in the owner's memory.
+func (j *matmulJob) useBlock(w, owner *worker) {
+	w.blockNormed, w.blockInputs = &owner.normed, w.inputs.Sharing(&owner.inputs, j.in.width)
 }
 
 func (j *matmulJob) do(worker, task int) {
@@ -69,10 +98,13 @@ func (j *matmulJob) do(worker, task int) {
 	first, column := rowBlock*j.blockRows, strip*simd.Strip
 	rows := min(j.blockRows, j.rows-first)
 
-	// Each worker prepares its own copy of the rows. That is a little more
-	// arithmetic than sharing one, and saves a barrier.
-	if id := (rowBlockID{j.serial, rowBlock}); w.prepared != id {
-		j.prepare(w, first, rows)
+	if id := (rowBlockID{j.serial, rowBlock}); j.shared {
+		j.useBlock(w, b.workers[rowBlock])
+	} else if w.prepared != id {
+		j.useBlock(w, w)
+		for row := range rows {
+			j.prepare(w, first+row)
+		}
 		w.prepared = id
 	}
 
@@ -102,32 +134,29 @@ func (j *matmulJob) multiply(w *worker, strip, first, rows int, dst []float32, s
 	for i, plane := range m.planes {
 		p.Weights[i] = plane[strip*m.panelBytes:]
 	}
-	p.Depth, p.Inputs = m.depth, &w.inputs
+	p.Depth, p.Inputs = m.depth, &w.blockInputs
 	if j.norm != nil {
-		p.X, p.XStride = w.normed.values, w.normed.stride
+		p.X, p.XStride = w.blockNormed.values, w.blockNormed.stride
 	} else {
 		p.X, p.XStride = j.in.from(first, 0), j.in.stride
 	}
 	j.b.kernels.Matmul(p)
 }
 
-// prepare applies the matmul's norm to some rows, and converts them if
-// its weights' format needs that.
-func (j *matmulJob) prepare(w *worker, first, rows int) {
-	k := j.b.kernels
-	for i := range rows {
-		row := first + i
-		if j.gather != nil {
-			row = int(j.gather[row])
-		}
-		x := j.in.row(row)
-		if j.norm != nil {
-			j.b.normalise(w.normed.row(i), x, j.norm)
-			x = w.normed.row(i)
-		}
-		if j.weights.format.NeedsInputs() {
-			k.SetInputs(&w.inputs, j.weights.format, rows, i, x)
-		}
+// prepare applies the matmul's norm to a row, and converts it if its weights' format needs that.
+func (j *matmulJob) prepare(w *worker, row int) {
+	i := row % j.blockRows
+	rows := min(j.blockRows, j.rows-(row-i))
+	if j.gather != nil {
+		row = int(j.gather[row])
+	}
+	x := j.in.row(row)
+	if j.norm != nil {
+		j.b.normalise(w.blockNormed.row(i), x, j.norm)
+		x = w.blockNormed.row(i)
+	}
+	if j.weights.format.NeedsInputs() {
+		j.b.kernels.SetInputs(&w.blockInputs, j.weights.format, rows, i, x)
 	}
 }
 

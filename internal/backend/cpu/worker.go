@@ -16,6 +16,9 @@ type worker struct {
 	prepared rowBlockID
 	normed   rows
 	inputs   simd.Inputs
+	// The block that it is working on: those two, or another worker's if the matmul shares them.
+	blockNormed *rows
+	blockInputs simd.Inputs
 
 	// The queries of a task of attention, and their sums over the splits so far.
 	queries rows

@@ -38,6 +38,14 @@ func (k *Kernels) NewInputs(rows, inputs int, allocate func(bytes int) []byte) I
 	}
 }
 
+// Sharing returns Inputs with the scratch memory of in, and the rows of owner, which have so many inputs.
+// Threads that each have such Inputs may set different rows at once, or multiply at once.
+func (in *Inputs) Sharing(owner *Inputs, inputs int) Inputs {
+	shared := *owner
+	shared.width, shared.totals, shared.row = inputs, in.totals, in.row
+	return shared
+}
+
 // leastBlock is the smallest block of any format.
 const leastBlock = 16
 

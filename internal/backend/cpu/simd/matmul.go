@@ -61,8 +61,8 @@ const MostBlockRows = 192
 // of weights, the one in use and the next, should fit the L2 cache. AMX takes more where they
 // do, since it converts the weights anew for each block.
 //
-// A thread prepares the inputs of every block that it works on, and the others wait for one that
-// has two. So it makes up to twice as many blocks if the threads then divide evenly among them.
+// A thread that works on two blocks has to fetch or prepare the inputs of both, and the others wait
+// for it. So it makes up to twice as many blocks if the threads then divide evenly among them.
 func (k *Kernels) BlockRows(f Format, rows, depth, threads int) int {
 	most, multiple := MostBlockRows/2, k.TileRows()
 	if k.takesTiles(f, rows) {
