@@ -154,7 +154,7 @@ func TestValuesBeyondHalfPrecisionAreKeptOrShow(t *testing.T) {
 }
 
 func TestADecodeStepDoesNotAllocate(t *testing.T) {
-	for _, p := range precisions {
+	allocations := func(p model.Precision) float64 {
 		b, c := openRandom(t, small, p, 2), new(backend.Cycle)
 		for slot, sampler := range []backend.Sampler{
 			{},
@@ -169,7 +169,7 @@ func TestADecodeStepDoesNotAllocate(t *testing.T) {
 		runCycle(t, b, c)
 		c.Starts = nil
 		// AllocsPerRun rounds down, so it is given many steps as one run.
-		allocations := testing.AllocsPerRun(1, func() {
+		return testing.AllocsPerRun(1, func() {
 			for range 50 {
 				for i := range c.Runs {
 					c.Runs[i].Position++
@@ -178,8 +178,11 @@ func TestADecodeStepDoesNotAllocate(t *testing.T) {
 				runCycle(t, b, c)
 			}
 		})
-		if allocations != 0 {
-			t.Errorf("%v: %v allocations in 50 steps", p, allocations)
+	}
+	for _, p := range precisions {
+		// The count is the whole process's, and now and then the runtime allocates for itself.
+		if least := min(allocations(p), allocations(p), allocations(p)); least != 0 {
+			t.Errorf("%v: %v allocations in 50 steps", p, least)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package telemetry
 
 import (
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -58,6 +59,7 @@ func TestProcessShowsItsWorkAndItsMemory(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("resident memory is read only on Linux")
 	}
+	debug.FreeOSMemory() // or the ballast could reuse memory that is already resident
 	source := OpenProcess()
 	before := source.Read()[profile.Memory]
 	ballast := make([]byte, 64<<20)
