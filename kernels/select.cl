@@ -3,7 +3,7 @@
 // ops/sampler.h has the steps. A pick that wants only its target's score is answered by ops/score.cl.
 #include "ops/sampler.h"
 
-// The results go to own_report, as in the decode megakernel.
+// The results go to own_report, as in fused/grid.h.
 KERNEL void select_picks(int first, global const Plan *plan, global const float *logits, global int *history,
                          global const float *biases, global float *adjusted, global const Report *report,
                          global Report *own_report) {

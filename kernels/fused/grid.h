@@ -50,13 +50,16 @@ INLINE bool has_window(int block) {
 
 typedef struct {
   global Plan *plan;
-  global Report *report;
+  global Report *report; // has the stall flag, which later launches must see
+  // Gets the results and the clock readings. It may be `report`. If it is another, the host can read it
+  // while the next launch runs.
+  global Report *own_report;
   int timestamps; // place of the next clock reading, or 0 if the cycle is not profiled
   uint expected;  // arrivals at the latest barrier
 } Grid;
 
-INLINE Grid join_grid(global Plan *plan, global Report *report) {
-  return (Grid){plan, report, plan->timestamps, 0};
+INLINE Grid join_grid(global Plan *plan, global Report *report, global Report *own_report) {
+  return (Grid){plan, report, own_report, plan->timestamps, 0};
 }
 
 // Reads the clock between two phases, if the cycle is profiled. Every group calls this, and `reads` is true
@@ -64,7 +67,7 @@ INLINE Grid join_grid(global Plan *plan, global Report *report) {
 INLINE void timestamp(Grid *grid, bool reads) {
   if (UNLIKELY(grid->timestamps)) {
     if (reads && ITEM == BARRIER_ITEM)
-      *report_at(grid->report, grid->timestamps) = read_clock();
+      *report_at(grid->own_report, grid->timestamps) = read_clock();
     grid->timestamps++;
   }
 }

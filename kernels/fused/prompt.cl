@@ -331,11 +331,11 @@ KERNEL void prompt_phases(int first, int count, global Plan *plan, global const 
                           global Cached *kv, global const int *history, global float *residual,
                           global float *partials, global Operand *normed, global Operand *queries,
                           global Operand *attended, global Operand *intermediate, global Operand *dequantised,
-                          global TensorMap *maps, global Report *report) {
+                          global TensorMap *maps, global Report *report, global Report *own_report) {
   Pipeline pipeline = start_pipeline();
   const Buffers b = {plan,   master,  kv,       history,      residual,    partials,
                      normed, queries, attended, intermediate, dequantised, maps};
-  const Grid grid = join_grid(plan, report);
+  const Grid grid = join_grid(plan, report, own_report);
   RUN_ROLES(pipeline, run_phases(PRODUCER, &b, first, count, grid, &pipeline),
             run_phases(CONSUMER, &b, first, count, grid, &pipeline))
 }

@@ -3,6 +3,7 @@ package desc
 import (
 	"cmp"
 
+	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 )
 
@@ -151,9 +152,11 @@ func (b *Backend) launch(s *submission, k *kernel, phase backend.Phase, block, x
 		if launched := b.options.testHooks.launched; launched != nil {
 			launched(k)
 		}
-		event := s.timeline.mark(phase, block)
+		var event *cl.Event
 		if s.readsLater && (k == s.decode || k == b.kernels.selectPicks) {
-			event = &s.done
+			event = s.timeline.markLast(phase, block)
+		} else {
+			event = s.timeline.mark(phase, block)
 		}
 		s.err = b.queue.EnqueueKernel(k.handle, [3]int{x * k.group, y}, [3]int{k.group, 1}, event)
 	}

@@ -25,8 +25,9 @@ const (
 	stepTiles = 4
 	// producerItems copy weights on Hopper.
 	producerItems = 128
-	// emptyWord is the sentinel of the hand-offs; see hand_off.h.
-	emptyWord = 0xffffffff
+	// emptyWord is the sentinel of the hand-offs, and generations the number of their buffers that the
+	// blocks take in turn; see hand_off.h.
+	emptyWord, generations = 0xffffffff, 5
 )
 
 // decodePrograms describes both builds. The names of their settings start with solo_ and batch_.
@@ -57,7 +58,7 @@ func (d *design) decodeProgram(prefix string, rows, passTiles int) *program {
 		"TILE_ROWS": rows, "STEP": stepTiles, "PASS_TILES": min(passTiles, warps*fewPartitionRows/rows), "RING_SLOTS": s[prefix+"ring"], "PACED_SLOTS": paced,
 		"EARLY": s["solo_early"]*fewPartitionRows >= rows, "PREFETCH_PAGES": s["solo_prefetch"],
 		"MOST_ROWS": d.mostDecodeRows(), "MOST_SPLITS": mostSplits, "HAND_OFF_BYTES": d.handOffBytes(),
-		"EMPTY": fmt.Sprintf("%#xu", uint32(emptyWord)),
+		"EMPTY": fmt.Sprintf("%#xu", uint32(emptyWord)), "GENERATIONS": generations,
 	}
 	maps.Copy(c, d.megakernelConstants())
 	p := &program{files: []string{"fused/decode/megakernel.cl"}, group: 32 * warps, constants: c, rows: rows, optional: prefix}
@@ -98,10 +99,10 @@ func (d *design) handOffBytes() int {
 	if d.path != tuning.Tensor {
 		return 0
 	}
-	const generations, taskHeads, mostItems = 6, 8, 384
+	const taskHeads, mostItems = 8, 384
 	s, groups := d.sizes, layout.RoundUp(d.fusedGroups(), 8)
 	rowWords := 2*s.width + 2*(s.attentionWidth/2+s.kvWidth) + s.attentionWidth/2 + s.inner/2
-	return 4 * (generations*(d.mostDecodeRows()*rowWords+groups*taskHeads*(s.headSize/2+4)) + groups*mostItems*4)
+	return 4 * ((generations+1)*(d.mostDecodeRows()*rowWords+groups*taskHeads*(s.headSize/2+4)) + groups*mostItems*4)
 }
 
 // A partitioning divides a cycle's rows, and the groups with them.

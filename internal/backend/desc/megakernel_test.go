@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
@@ -57,6 +58,13 @@ func openFused(t *testing.T, device Device, m model.Config, options Options) (*B
 // submission. The penalty makes every token depend on the slot's whole history, and
 // top-p loops over the logits.
 func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Result) {
+	for _, c := range decodeCycles(t, b, streams, steps, false) {
+		results = append(results, c.Results...)
+	}
+	return results
+}
+
+func decodeCycles(t *testing.T, b *Backend, streams, steps int, profile bool) []backend.Cycle {
 	const depth = 3
 	perStream := backend.PagesFor(b.model.Context)
 	pages := make([]int32, streams*perStream)
@@ -70,12 +78,12 @@ func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Res
 				t.Error(err)
 				return nil
 			}
-			results = append(results, cycles[done].Results...)
 		}
 		if step >= steps {
 			continue
 		}
 		c := &cycles[step]
+		c.Profile = profile
 		for slot := range streams {
 			tokens := []int32{backend.LastPick}
 			if step == 0 {
@@ -91,7 +99,7 @@ func decode(t *testing.T, b *Backend, streams, steps int) (results []backend.Res
 			return nil
 		}
 	}
-	return results
+	return cycles
 }
 
 // agree allows for the rounding of f16, in which coils and fused launches differ.
@@ -140,6 +148,41 @@ func TestAStalledLaunchLosesNoToken(t *testing.T) {
 	t.Run("simulated", func(t *testing.T) {
 		t.Parallel()
 		simulate(t, func(device Device) { checkStalls(t, device, tinyModel, simulatedFusion(), 3, 2) }, sideBySide...)
+	})
+}
+
+// checkProfile expects a profiled cycle to run as any other: only one that has the device to itself
+// leaves its download in the queue.
+func checkProfile(t *testing.T, device Device, m model.Config, options Options, streams int) {
+	b, _ := openFused(t, device, m, options)
+	want := decodeCycles(t, b, streams, 3, false)
+	for step, c := range decodeCycles(t, b, streams, 3, true) {
+		if !slices.EqualFunc(c.Results, want[step].Results, sameBits) {
+			t.Errorf("step %d: with a profile the results are %v, and without %v", step, c.Results, want[step].Results)
+		}
+		times := make(map[backend.Phase]time.Duration)
+		for _, span := range c.Spans {
+			times[span.Phase] += span.End.Sub(span.Start)
+		}
+		if _, downloads := times[backend.Download]; downloads != (step == 0) {
+			t.Errorf("step %d has a download: %t", step, downloads)
+		}
+		for phase := backend.Embed; phase <= backend.Select; phase++ {
+			if spent, ok := times[phase]; !ok || spent == 0 && b.vendor > 0 { // only NVIDIA's kernels can read a clock
+				t.Errorf("step %d spent no time on %v", step, phase)
+			}
+		}
+	}
+}
+
+func TestAProfileLeavesTheQueueAsItIs(t *testing.T) {
+	t.Run("gpu", func(t *testing.T) { checkProfile(t, deviceOfKind(t, "gpu"), smallModel, Options{}, 2) })
+	t.Run("prompt_megakernel", func(t *testing.T) {
+		checkProfile(t, hopperCard(t), smallModel, Options{Settings: tuning.Settings{"batch_rows": 0}}, 9)
+	})
+	t.Run("simulated", func(t *testing.T) {
+		t.Parallel()
+		simulate(t, func(device Device) { checkProfile(t, device, tinyModel, simulatedFusion(), 1) }, sideBySide...)
 	})
 }
 

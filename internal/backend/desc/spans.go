@@ -13,12 +13,13 @@ const (
 	promptPhases                               // the prompt megakernel's
 )
 
-// A timeline has an event for each command of a profiled submission. That of the last is submission.done.
+// A timeline has the events of a submission: one for each command if it is profiled, and otherwise only the last's.
 type timeline struct {
 	on    bool
 	begun time.Time // just before the first command was enqueued
 	marks []*mark
 	used  int
+	last  *cl.Event
 }
 
 type mark struct {
@@ -39,13 +40,18 @@ func (t *timeline) mark(phase backend.Phase, block int) *cl.Event {
 	if !t.on {
 		return nil
 	}
+	return t.markLast(phase, block)
+}
+
+// markLast returns the event for a command that may be the last, which needs one in any case.
+func (t *timeline) markLast(phase backend.Phase, block int) *cl.Event {
 	if t.used == len(t.marks) {
 		t.marks = append(t.marks, new(mark))
 	}
 	m := t.marks[t.used]
 	t.used++
-	m.phase, m.block = phase, block
-	return &m.event
+	m.phase, m.block, t.last = phase, block, &m.event
+	return t.last
 }
 
 func (t *timeline) release() {
@@ -82,7 +88,7 @@ func (b *Backend) readSpans(s *submission) error {
 	if !s.timeline.on {
 		return nil
 	}
-	last, err := b.timesOf(&s.done)
+	last, err := b.timesOf(s.timeline.last)
 	if err != nil {
 		return err
 	}
@@ -104,7 +110,6 @@ func (b *Backend) readSpans(s *submission) error {
 			c.Spans = append(c.Spans, span)
 		}
 	}
-	c.Spans = append(c.Spans, b.clock.span(backend.Download, 0, last))
 	putInOrder(c.Spans)
 	return nil
 }

@@ -18,8 +18,7 @@ type submission struct {
 	inline   []byte
 	up, down pinned // down has the report or the output
 	updates  slotUpdates
-	done     cl.Event
-	// With readsLater, done is the last launch's event, and the report is still in ownReport. See reportFor.
+	// With readsLater, the last command is a launch, and the report is still in ownReport. See reportFor.
 	readsLater bool
 	ownReport  *cl.MemObject
 	fused      bool // it holds a share of the device's lock
@@ -142,8 +141,10 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 		s.note(megakernel.set("own_report", report))
 		b.launchFused(s, megakernel, wholeCycle)
 	} else {
-		if b.hasLMHead() {
-			s.note(b.kernels.selectPicks.set("own_report", report))
+		for _, k := range []*kernel{s.prompt, b.kernels.selectPicks} {
+			if k != nil {
+				s.note(k.set("own_report", report))
+			}
 		}
 		b.launchCoils(s)
 	}
@@ -155,18 +156,18 @@ func (b *Backend) enqueue(s *submission, megakernel *kernel) error {
 	if !b.hasLMHead() {
 		source = m.residual
 	}
-	s.note(q.EnqueueReadBuffer(source, false, 0, s.down.memory[:4*s.reportWords], &s.done))
+	s.note(q.EnqueueReadBuffer(source, false, 0, s.down.memory[:4*s.reportWords], s.timeline.markLast(backend.Download, 0)))
 	return s.err
 }
 
-// reportFor returns the buffer to which select writes. A download between two launches leaves an H200 idle for 10 µs.
-// So when further cycles are in flight, and select writes all of a small report, that goes to a buffer of
-// its own, which is read on the other queue while the next cycle runs.
+// reportFor returns the buffer to which select writes, and a megakernel its timestamps. A download between
+// two launches leaves an H200 idle for 10 µs. So when further cycles are in flight, and those two write all of a
+// small report, that goes to a buffer of its own, which is read on the other queue while the next cycle runs.
 func (b *Backend) reportFor(s *submission, megakernel *kernel) *cl.MemObject {
 	const ownReportBytes = 32 << 10
 	picks := len(s.cycle.Picks) // after the prompt megakernel, select is launched only if there are any
 	selects := megakernel == s.decode || picks > 0 && s.picks[selectedPicks] == picks
-	s.readsLater = megakernel != nil && selects && len(b.inFlight) > 1 && !s.cycle.Profile && 4*s.reportWords <= ownReportBytes
+	s.readsLater = megakernel != nil && selects && len(b.inFlight) > 1 && 4*s.reportWords <= ownReportBytes
 	if !s.readsLater {
 		return b.buffers.report
 	}
@@ -213,7 +214,7 @@ func (b *Backend) await(i int) error {
 	if s.complete {
 		return nil
 	}
-	if err := s.done.Wait(); err != nil {
+	if err := s.timeline.last.Wait(); err != nil {
 		return err
 	}
 	if s.readsLater {
@@ -243,7 +244,6 @@ func (b *Backend) awaitAll() error {
 }
 
 func (s *submission) release(queue *cl.CommandQueue) {
-	s.done.Release()
 	s.ownReport.Release()
 	s.timeline.release()
 	s.up.release(queue)

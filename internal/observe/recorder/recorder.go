@@ -18,9 +18,10 @@ import (
 // maxRequests bounds the requests that are kept.
 const maxRequests = 10_000
 
-// batchSize is how many cycles are tallied together. A cycle on the CPU evicts
-// the statistics from the processor's caches, and fetching them back costs several
-// times what updating them does. Tallying must still take less than a GPU's cycle.
+// batchSize is how many of the host's cycles are tallied together. Each evicts the
+// statistics from the processor's caches, and fetching them back costs several times
+// what updating them does. A device's cycle is tallied at once, while the next one
+// runs: a whole batch would take so long that a GPU's queue ran empty.
 const batchSize = 8
 
 // A rawCycle waits to be tallied.
@@ -84,7 +85,7 @@ func (r *Recorder) AddCycle(host profile.Cycle, device *backend.Cycle) {
 	defer r.mu.Unlock()
 	raw := &r.batch[r.batched]
 	raw.host, raw.spans, raw.load = host, append(raw.spans[:0], device.Spans...), measure(device, r.config.Model.Window.Size)
-	if r.batched++; r.batched == batchSize {
+	if r.batched++; r.batched == batchSize || device.Method != backend.OnHost {
 		r.tallyBatch()
 	}
 }

@@ -26,7 +26,7 @@
 #define QKV_WORDS (ATTENTION_WIDTH / 2 + KV_WIDTH)
 #define SPLIT_WORDS (HEAD_SIZE / 2 + 4)
 
-#define GENERATIONS 5
+STATIC_ASSERT(erasing_has_time_to_finish, GENERATIONS >= 5);
 
 typedef struct {
   int first, end;

@@ -142,7 +142,7 @@ INLINE void coil(Decode *d, int block, const Work *work, local Shared *shared) {
   d->generation = d->next_generation;
 }
 
-INLINE void run_cycle(Decode *d, Slots slots, global Report *own_report, local Shared *shared) {
+INLINE void run_cycle(Decode *d, Slots slots, local Shared *shared) {
   d->offsets = offsets_of(d->first_row, d->rows, shared);
   embed(d, slots.history, shared);
   const Work work = {shared->tiles[QKV], shared->tiles[DOWN], shared->tiles[UP], plan_attention(d, shared)};
@@ -154,8 +154,8 @@ INLINE void run_cycle(Decode *d, Slots slots, global Report *own_report, local S
   // logit
   matmul(d, BLOCKS, LM_HEAD, shared->tiles[LM_HEAD], shared);
   d->hand_off->argmax_lse[GROUP_ID][ITEM] = d->argmax_lse;
-  if (!select_phase(d, slots, own_report, shared)) {
-    own_report->stalled = 1;
+  if (!select_phase(d, slots, shared)) {
+    d->grid.own_report->stalled = 1;
     return;
   }
   timestamp(&d->grid, GROUP_ID == 0);
@@ -178,14 +178,14 @@ INLINE void share_tiles(const Decode *d, local Shared *shared) {
   }
 }
 
-// No pick of the plan wants a hidden state. The results go to own_report, which may be `report`. If it is
-// another, the host can read it while the next launch runs.
+// No pick of the plan wants a hidden state.
 KERNEL void decode_cycle(global Plan *plan, global const uchar *master, global Cached *kv,
                          global HandOff *hand_off, global float *logits, global int *history,
                          global const float *biases, global float *adjusted, global Report *report,
                          global Report *own_report) {
   local Shared shared;
-  Decode d = {master, hand_off, kv, logits, .grid = join_grid(plan, report), .argmax_lse = no_argmax_lse()};
+  const Grid grid = join_grid(plan, report, own_report);
+  Decode d = {master, hand_off, kv, logits, .grid = grid, .argmax_lse = no_argmax_lse()};
   timestamp(&d.grid, GROUP_ID == 0);
   const uint partition_groups = plan->partition_groups;
   d.rank = GROUP_ID % partition_groups;
@@ -210,5 +210,5 @@ KERNEL void decode_cycle(global Plan *plan, global const uchar *master, global C
   if (WARPS == 12)
     RAISE_REGISTERS(160);
 #endif
-  run_cycle(&d, (Slots){history, biases, adjusted}, own_report, &shared);
+  run_cycle(&d, (Slots){history, biases, adjusted}, &shared);
 }

@@ -30,8 +30,9 @@ INLINE ArgmaxLse gather_argmax_lse(global const ArgmaxLse *first, uint groups) {
 //
 // Every jump through the sampler's long code misses the instruction cache, so a plain greedy pick is answered
 // here. What it needs of the plan is read before the barrier, which empties the L1 cache.
-INLINE bool select_phase(Decode *d, Slots slots, global Report *own_report, local Shared *shared) {
+INLINE bool select_phase(Decode *d, Slots slots, local Shared *shared) {
   global const Plan *plan = d->grid.plan;
+  global Report *own_report = d->grid.own_report;
   local TopKScratch *top_k_scratch = &shared->overlay.top_k_scratch;
   const int count = plan->pick_count, groups = plan->partition_groups;
   barrier_arrive(&d->grid);
