@@ -12,9 +12,15 @@
 
 #define WARPGROUP 128 // items that issue a wgmma together
 
-// Declares all the group's local memory, once in a kernel. Only sm_90a allows more than 48 KiB this way.
-#define DECLARE_LOCAL(address, bytes) \
-  PTX(SM90A("{ .shared .align 1024 .b8 all[%1]; mov.u32 %0, all; }") : "=r"(address) : "n"(bytes))
+// Declares all the group's local memory, once and early in a kernel. Only sm_90a allows more than 48 KiB this
+// way.
+//
+// The driver also assembles the PTX before the host has edited it, which is of no use. There the kernel exits
+// here, which leaves nothing to assemble. The edit turns that exit into a comment.
+#define DECLARE_LOCAL(address, bytes)                                                           \
+  PTX(SM90A("/*\n") "exit;\n" SM90A("*/ { .shared .align 1024 .b8 all[%1]; mov.u32 %0, all; }") \
+      : "=r"(address)                                                                           \
+      : "n"(bytes))
 
 // One lane's value. The shuffle also tells the assembler that it is the same in all lanes.
 INLINE int value_of_lane(int value, int lane) {
