@@ -75,13 +75,13 @@ func (b *Backend) submit(c *backend.Cycle) error {
 // compute units idle for up to 7 µs between two launches. A little ordinary memory it copies into the queue itself.
 func (b *Backend) reserveUpload(s *submission, bytes int) error {
 	const mostInlineBytes = 64 << 10
+	// Pinning takes a millisecond. So it is done on a submission's first use, even if that needs none.
+	err := s.up.reserve(b.context, b.queue, bytes)
+	s.upload = s.up.memory
 	if b.vendor > 0 && len(b.inFlight) > 1 && bytes <= mostInlineBytes {
 		s.inline = slices.Grow(s.inline[:0], bytes)[:bytes]
 		s.upload = s.inline
-		return nil
 	}
-	err := s.up.reserve(b.context, b.queue, bytes)
-	s.upload = s.up.memory
 	return err
 }
 
