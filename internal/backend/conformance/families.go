@@ -20,9 +20,10 @@ func familySubjects() []subject {
 	// A rotary pair of these heads lies on both sides of column 96.
 	oddHeads := asLlama(shape(84, 12, 53, 1, 97, 90), 2)
 	oddHeads.Rotary.Width, oddHeads.NoMLPBias, oddHeads.Activation = 6, false, model.GELUTanh
-	// In a narrower model, rounding the inputs to f16 alone takes a row past the tolerance.
-	long := asLlama(shape(64, 2, 64, 2, 97, 8192), 1)
-	long.HeadWidth, long.Rotary.Width, long.Window = 8, 8, model.Window{Size: 1100, FirstBlock: 1}
+	// Rows differ more in sensitivity the narrower a model is. At a width of 64, rounding to f16 alone often takes
+	// one of so many past the tolerance.
+	long := asLlama(shape(256, 2, 256, 2, 97, 8192), 1)
+	long.HeadWidth, long.Rotary.Width, long.Window = 16, 16, model.Window{Size: 1100, FirstBlock: 1}
 	far := asLlama(shape(16, 2, 16, 1, 97, 131072), 1)
 	far.Rotary.Base, far.Window.Size = 100, 20
 	return []subject{
