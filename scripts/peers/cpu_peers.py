@@ -174,7 +174,7 @@ class Engines:
             peers["read bandwidth"] = lambda: self.bandwidth(work)
         if (
             work.kind in ("prefill", "score")
-            and work.weights == "f16"
+            and work.weights != "stored"
             and args.transformers
         ):
             peers[f"transformers {args.dtype}"] = lambda: self.transformers(work)
