@@ -60,6 +60,7 @@ type testHooks struct {
 	damageSource func(string) string          // changes a program before it is compiled
 	kernelLimit  func(name string) int        // gives the most items in a kernel's group
 	cycleTime    func(rows int) time.Duration // in place of the time that was measured
+	allocateErr  error                        // what allocating the work buffers ends with
 	clockSpeed   float64                      // of the device's clock, where 0 is right
 }
 

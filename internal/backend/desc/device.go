@@ -98,6 +98,9 @@ func (d Device) description() string {
 }
 
 func (d Device) cannotRun(err error) error {
+	if errors.Is(err, cl.MemObjectAllocationFailure) { // the model fits the device, or fitKV would have said so
+		err = fmt.Errorf("too little of its memory is free; close other programs that use it, or cap the KV cache: %w", err)
+	}
 	return fmt.Errorf("%w: %s cannot run the model: %w", backend.ErrNoDevice, d.description(), err)
 }
 

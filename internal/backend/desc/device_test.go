@@ -13,6 +13,7 @@ import (
 
 	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
+	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 )
 
 func TestDiscreteGPUsComeFirst(t *testing.T) {
@@ -69,6 +70,15 @@ func TestTooLittleMemoryGivesBothSizes(t *testing.T) {
 	if want := fmt.Sprintf("needs %d bytes", least); !errors.Is(err, backend.ErrNoDevice) ||
 		!strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), fmt.Sprint(least-1)) {
 		t.Errorf("New: %v; want ErrNoDevice that says %q and what is available", err, want)
+	}
+}
+
+func TestMemoryThatOthersHoldIsNotBlamedOnTheTuning(t *testing.T) {
+	s := newStart(t, deviceOfKind(t, "cpu"), tinyModel, backend.Config{Slots: 2})
+	s.saveStale(t, tuning.Settings{"queue_depth": 2})
+	s.options.testHooks.allocateErr = &cl.Error{Call: "clEnqueueFillBuffer", Code: cl.MemObjectAllocationFailure}
+	if o := s.open(); !errors.Is(o.err, backend.ErrNoDevice) || !strings.Contains(o.err.Error(), "memory is free") || o.warnings > 0 {
+		t.Error(o)
 	}
 }
 

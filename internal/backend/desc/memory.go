@@ -213,5 +213,5 @@ func (b *Backend) allocate() error {
 			return err
 		}
 	}
-	return b.queue.Finish()
+	return cmp.Or(b.queue.Finish(), b.options.testHooks.allocateErr)
 }

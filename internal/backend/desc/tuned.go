@@ -9,6 +9,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/gptpipe/gptpipe/cl"
 	"github.com/gptpipe/gptpipe/internal/backend"
 	"github.com/gptpipe/gptpipe/internal/backend/desc/tuning"
 	"github.com/gptpipe/gptpipe/kernels"
@@ -40,8 +41,8 @@ func New(device Device, checkpoint *model.Checkpoint, config backend.Config, opt
 			return b, nil
 		}
 		switch {
-		case !errors.Is(err, tuning.ErrUnfit) && !errors.Is(err, backend.ErrNoDevice):
-			return nil, err
+		case !errors.Is(err, tuning.ErrUnfit) && !errors.Is(err, backend.ErrNoDevice), errors.Is(err, cl.MemObjectAllocationFailure):
+			return nil, err // other settings would not help
 		case choice.Source != tuning.FromDefault:
 			config.Logger.Warn("tuned settings do not suit the device, and are ignored; run gptpipe tune again",
 				zap.String("tuning", choice.Source), zap.Error(err))
