@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"go.uber.org/zap"
@@ -180,9 +181,15 @@ func (b *Backend) build() (programs, error) {
 	if b.device.cl.Platform.Name == "Oclgrind" {
 		building.SetLimit(1) // its compiler is not safe for concurrent use
 	}
-	for _, each := range p.all() {
+	// NVIDIA's driver compiles one program at a time, and can assemble another meanwhile. But assembling queues
+	// behind every compilation that is already waiting. So Hopper's programs, which have the most to assemble,
+	// go first, and nothing more is started until each has been compiled.
+	for _, each := range slices.Backward(p.all()) {
+		compiled := make(chan struct{})
 		building.Go(func() error {
-			err := b.compile(each)
+			signal := sync.OnceFunc(func() { close(compiled) })
+			defer signal()
+			err := b.compile(each, signal)
 			if err != nil && each.hopper {
 				hopperErr.CompareAndSwap(nil, &err)
 				return nil
@@ -193,6 +200,9 @@ func (b *Backend) build() (programs, error) {
 			}
 			return err
 		})
+		if each.hopper {
+			<-compiled
+		}
 	}
 	err := building.Wait()
 	for _, each := range p.all() {
@@ -217,7 +227,8 @@ func (p *programs) all() []*program {
 	return all
 }
 
-func (b *Backend) compile(p *program) error {
+// compile builds a program. For one of Hopper's that is not cached, it calls edited before the driver assembles it.
+func (b *Backend) compile(p *program, edited func()) error {
 	if most := b.device.cl.MaxWorkGroupSize; p.group > most {
 		return &groupLimitError{p.files[0], p.group, most}
 	}
@@ -237,6 +248,7 @@ func (b *Backend) compile(p *program) error {
 	var edit func([]byte) ([]byte, error)
 	if p.hopper {
 		edit = func(ptx []byte) ([]byte, error) {
+			defer edited()
 			if damage := b.options.testHooks.damagePTX; damage != nil {
 				ptx = damage(ptx)
 			}
