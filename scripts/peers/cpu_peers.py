@@ -54,7 +54,7 @@ def run_json(*command: object) -> Any:
     words = [str(word) for word in command]
     done = subprocess.run(words, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
+        sys.exit(f"{' '.join(words)} ended with {done.returncode}:\n{done.stderr}")
     return json.loads(done.stdout)
 
 
@@ -212,7 +212,7 @@ def main() -> None:
     add("--threads", type=int, required=True, help="for every engine")
     add("--rounds", type=int, default=3)
     add("--only", nargs="+", choices=WORK | OTHER_WORK, default=list(WORK))
-    add("--llama-bench", type=Path, help="llama.cpp's, built for this machine")
+    add("--llama-bench", help="llama.cpp's, built for this machine")
     add("--gguf-f16", type=Path, help="the model for llama.cpp, at f16")
     add("--gguf-q8", type=Path, help="the model for llama.cpp, at Q8_0")
     add("--ctranslate2", type=Path, help="the model converted for CTranslate2")
