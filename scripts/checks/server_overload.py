@@ -6,8 +6,9 @@
 It serves two blocks of random weights with GPT-2's tokenizer, on the CPU and on
 loopback. For a minute 256 clients send the costliest requests that the limits allow,
 and one more sends small ones. Then the replies that are under way are read to their
-end. It fails if memory passes 1 GiB above idle, if a reply is neither a 429 nor what
-the idle server gave, or if a small request is refused. Needs Linux, and no package.
+end. It fails if memory passes 1 GiB above that of the idle server with a full KV cache,
+if a reply is neither a 429 nor what the idle server gave, or if a small request is
+refused. Needs Linux, and no package.
 """
 
 import argparse
@@ -34,6 +35,7 @@ from typing import Any
 
 CLIENTS, ALLOWED_MIB = 256, 1024
 VOCABULARY, CONTEXT, BLOCKS = 50257, 1024, 2
+SEQUENCES = 64  # that the KV cache holds by default
 LARGEST_BODY = (8 << 20) - 128
 COMPLETIONS = "/v1/completions"
 
@@ -90,6 +92,12 @@ class Server:
         with contextlib.closing(self.connect()) as connection:
             connection.request("POST" if body else "GET", path, body)
             return connection.getresponse().read()
+
+    def fill_kv_cache(self) -> None:
+        """Its pages are resident only once used, and they are outside the budget."""
+        prompts = [[token] for token in range(SEQUENCES)]
+        request = {"prompt": prompts, "max_tokens": CONTEXT - 1, "ignore_eos": True}
+        self.ask(COMPLETIONS, compact(request))
 
     def memory_mib(self, field: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -226,6 +234,7 @@ class Load:
 
 def overload(server: Server, only: str, hang_up: bool) -> list[str]:
     """Prints the figures, and returns the faults."""
+    server.fill_kv_cache()
     idle = server.memory_mib("VmRSS")
     kinds = [kind for kind in heavy_kinds(server) if re.search(only, kind.name)]
     if not kinds:
