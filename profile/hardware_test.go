@@ -1,7 +1,7 @@
 package profile_test
 
 // These measure the profiler on real hardware, with random weights in the shape
-// of GPT-2 small. docs/profiling.md has the commands.
+// of GPT-2 small. docs/performance.md and docs/profiling.md have the commands.
 
 import (
 	"context"
