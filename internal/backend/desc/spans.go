@@ -19,7 +19,6 @@ type timeline struct {
 	begun time.Time // just before the first command was enqueued
 	marks []*mark
 	used  int
-	last  *cl.Event
 }
 
 type mark struct {
@@ -50,9 +49,12 @@ func (t *timeline) markLast(phase backend.Phase, block int) *cl.Event {
 	}
 	m := t.marks[t.used]
 	t.used++
-	m.phase, m.block, t.last = phase, block, &m.event
-	return t.last
+	m.phase, m.block = phase, block
+	return &m.event
 }
+
+// last returns the event of the submission's last command.
+func (t *timeline) last() *cl.Event { return &t.marks[t.used-1].event }
 
 func (t *timeline) release() {
 	for _, m := range t.marks {
@@ -88,7 +90,7 @@ func (b *Backend) readSpans(s *submission) error {
 	if !s.timeline.on {
 		return nil
 	}
-	last, err := b.timesOf(s.timeline.last)
+	last, err := b.timesOf(s.timeline.last())
 	if err != nil {
 		return err
 	}

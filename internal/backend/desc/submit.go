@@ -214,7 +214,7 @@ func (b *Backend) await(i int) error {
 	if s.complete {
 		return nil
 	}
-	if err := s.timeline.last.Wait(); err != nil {
+	if err := s.timeline.last().Wait(); err != nil {
 		return err
 	}
 	if s.readsLater {
